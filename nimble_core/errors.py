@@ -1,0 +1,27 @@
+"""The errors that bad input raises. Each message is one line: the cause, then the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class NimbleError(ValueError):
+    """Something that the caller can put right."""
+
+
+class SchemaError(NimbleError):
+    """The questions are malformed."""
+
+
+class InputError(NimbleError):
+    """A text, a file or an option cannot be used."""
+
+
+class ModelError(NimbleError):
+    """The model cannot be found, loaded or scored exactly."""
+
+
+def did_you_mean(word: object, known: Iterable[str]) -> str:
+    """Return a sentence, with a leading space, that names the nearest of `known`; or nothing when none is near."""
+    by_folded = {name.casefold(): name for name in known}
+    near = get_close_matches(str(word).casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[near[0]]!r}?" if near else ""
