@@ -1,0 +1,48 @@
+"""Turning a text file's bytes into lines."""
+
+from collections.abc import Callable, Iterator
+
+import chardet
+
+from nimble_core.errors import InputError
+from nimble_core.tables.table import Source
+
+_SAMPLE_BYTES = 1 << 20
+# Other guesses are wrong too often to act on: a wrong code page decodes without complaint.
+_TRUSTED = {"utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"}
+
+
+def line_reader(source: Source, newline: str | None) -> Callable[[], Iterator[str]]:
+    """Return a function that streams the file's lines from its start. `newline` is as for `open`."""
+    guess = None if source.encoding else _guess_encoding(source)
+    encoding = source.encoding or (guess if guess in _TRUSTED else "utf-8")
+
+    def lines() -> Iterator[str]:
+        try:
+            with source.path.open(encoding=encoding, newline=newline) as file:
+                if first := file.readline().lstrip("\ufeff"):
+                    yield first
+                yield from file
+        except LookupError:
+            raise InputError(f"There is no encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from None
+        except UnicodeError:
+            example = "cp1252" if guess in (None, "ascii", "utf-8", "utf-8-sig", encoding) else guess
+            raise InputError(
+                f"{source.name} is not {encoding} text throughout. Save it as UTF-8, "
+                f"or name its encoding, such as --encoding {example}."
+            ) from None
+
+    return lines
+
+
+def _guess_encoding(source: Source) -> str | None:
+    with source.path.open("rb") as file:
+        sample = file.read(_SAMPLE_BYTES)
+    return chardet.detect(
+        sample,
+        max_bytes=_SAMPLE_BYTES,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        prefer_superset=True,
+        compat_names=False,
+        no_match_encoding=None,
+    )["encoding"]
