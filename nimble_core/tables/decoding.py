@@ -8,8 +8,9 @@ from nimble_core.errors import InputError
 from nimble_core.tables.table import Source
 
 _SAMPLE_BYTES = 1 << 20
-# Other guesses are wrong too often to act on: a wrong code page decodes without complaint.
-_TRUSTED = {"utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"}
+# A guessed code page is only ever a hint: a wrong one decodes without complaint, and one stray byte in a UTF-8 file
+# is enough to make it look like Windows-1252.
+_TRUSTED = {"utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"}
 
 
 def line_reader(source: Source, newline: str | None) -> Callable[[], Iterator[str]]:
@@ -25,11 +26,14 @@ def line_reader(source: Source, newline: str | None) -> Callable[[], Iterator[st
                 yield from file
         except LookupError:
             raise InputError(f"There is no encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from None
-        except UnicodeError:
-            example = "cp1252" if guess in (None, "ascii", "utf-8", "utf-8-sig", encoding) else guess
+        except UnicodeError as error:
+            near = ""
+            if isinstance(error, UnicodeDecodeError):
+                near = f" near {error.object[max(0, error.start - 20) : error.end + 20].decode(errors='replace')!r}"
+            hint = "" if guess in (None, "ascii", "utf-8", "utf-8-sig", "cp1252", encoding) else f", or perhaps {guess}"
             raise InputError(
-                f"{source.name} is not {encoding} text throughout. Save it as UTF-8, "
-                f"or name its encoding, such as --encoding {example}."
+                f"{source.name} is not {encoding} text{near}. Save it as UTF-8, or name its encoding: "
+                f"--encoding cp1252 for a file from Excel on Western Windows{hint}."
             ) from None
 
     return lines

@@ -28,7 +28,6 @@ SAVED_AS = {
     "clean": CLEAN,
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "cp1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "empty lines": "\n" + CLEAN.replace("\n", "\n\n"),
@@ -58,7 +57,9 @@ def test_csv_as_people_save_it(tmp_path, form):
         ("in.csv", "text,text\na,b\n", "columns 1 and 2"),
         ("in.csv", "Reviews\nid,body\n1,hi\n", "may be a title"),
         ("in.csv", 'id,text\n1,ok\n2,"open\n3,lost\n', "line 3: a cell opens with a quotation mark"),
-        ("in.csv", "text\nПосылка так и не пришла, верните деньги\n".encode("cp1251"), "--encoding cp1251"),  # noqa: RUF001
+        ("in.csv", "text\nПосылка так и не пришла, верните деньги\n".encode("cp1251"), "perhaps cp1251"),  # noqa: RUF001
+        ("in.csv", CLEAN.encode("cp1252"), "--encoding cp1252"),
+        ("in.csv", CLEAN.encode() + b"009,stray \xe9\n", "not utf-8 text near .*stray"),
         ("in.txt", "My parcel never came\nThanks\n", "may be a text or a header"),
         ("in.json", '[{"text": "hi"}]', "no line that is a JSON object"),
         ("in.jsonl", '{\n "text": "hi"\n}\n', "no line that is a JSON object"),
@@ -79,6 +80,7 @@ def test_missing_file(tmp_path):
 
 
 def test_options_settle_what_is_unclear(tmp_path):
+    assert texts(write(tmp_path, CLEAN.encode("cp1252")), encoding="cp1252") == TEXTS
     assert texts(write(tmp_path, "text\nПосылка\n".encode("cp1251")), encoding="cp1251") == ["Посылка"]  # noqa: RUF001
     assert texts(write(tmp_path, "Reviews\nid,Body\n1,hi\n"), text_column="body") == ["hi"]
     assert texts(write(tmp_path, "body\na, b\nc, d\n"), text_column="body") == ["a, b", "c, d"]
