@@ -25,3 +25,8 @@ def did_you_mean(word: object, known: Iterable[str]) -> str:
     by_folded = {name.casefold(): name for name in known}
     near = get_close_matches(str(word).casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[near[0]]!r}?" if near else ""
+
+
+def first_line(error: BaseException) -> str:
+    """Return the gist of a library's error, to quote in one of ours."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,0 +1,1 @@
+"""Backends: what turns token ids into candidate logits. The core loads them by name."""

@@ -1,0 +1,114 @@
+"""The tuned forward pass: one layer loop for every family, over a packed tree."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from nimble_backends.torch.attention_layer import AttentionKind, AttentionLayer, AttentionPlan
+from nimble_backends.torch.delta_layer import DeltaLayer
+from nimble_backends.torch.delta_rule import delta_rule
+from nimble_backends.torch.families import RECURRENT, Config, Family, layer_types
+from nimble_backends.torch.linear import Linear
+from nimble_backends.torch.packing import Packed
+from nimble_backends.torch.pointwise import add_and_norm, gate, rms_norm
+from nimble_backends.torch.weights import Weights
+
+
+class Past(NamedTuple):
+    """What a pass goes on from. The last two are empty for a model without recurrent layers."""
+
+    memory: list[Tensor]  # [L, 2, Hkv, tokens, d] keys and values, for each past node
+    rows: Tensor  # [L, E, W, C]
+    states: Tensor  # [L, E, H, dk, dv]
+
+
+class Output(NamedTuple):
+    """The final hidden states, and by layer what is asked to be saved."""
+
+    hidden: Tensor  # [R, D] float32
+    memory: list[Tensor]  # [2, Hkv, T, d]
+    rows: list[Tensor]  # [S, W, C]
+    states: list[Tensor]  # [S, H, dk, dv]
+
+
+@dataclass(frozen=True, slots=True)
+class _Layer:
+    kind: str
+    mixer: AttentionLayer | DeltaLayer
+    expand: Linear
+    contract: Linear
+    mixer_norm: Tensor
+    mlp_norm: Tensor
+    after_mixer: Tensor | None
+    after_mlp: Tensor | None
+
+
+class Decoder:
+    def __init__(self, config: Config, family: Family, weights: Weights, tied: bool) -> None:
+        self.device, self.dtype = weights.device, weights.dtype
+        self.eps, self.activation = config.rms_norm_eps, family.activation
+        self.embedding, self.head = weights.embedding_and_head(tied)
+        self.embedding_scale = config.hidden_size**0.5 if family.scaled_embedding else 1.0
+        self.softcap = getattr(config, "final_logit_softcapping", None)
+        kinds = layer_types(config, family)
+        self.kinds = {kind: AttentionKind(config, kind, weights) for kind in set(kinds) - {RECURRENT}}
+
+        def norm(name: str) -> Tensor:
+            return weights.tensor(f"{name}.weight", torch.float32) + family.norm_offset
+
+        def layer(name: str, kind: str, last: bool) -> _Layer:
+            second = norm(f"{name}.post_attention_layernorm")
+            return _Layer(
+                kind,
+                mixer=DeltaLayer(config, weights, f"{name}.linear_attn")
+                if kind == RECURRENT
+                else AttentionLayer(config, family, weights, f"{name}.self_attn", last),
+                expand=weights.linear(f"{name}.mlp.gate_proj", f"{name}.mlp.up_proj"),
+                contract=weights.linear(f"{name}.mlp.down_proj"),
+                mixer_norm=norm(f"{name}.input_layernorm"),
+                mlp_norm=norm(f"{name}.pre_feedforward_layernorm") if family.output_norms else second,
+                after_mixer=second if family.output_norms else None,
+                after_mlp=norm(f"{name}.post_feedforward_layernorm") if family.output_norms else None,
+            )
+
+        self.layers = [layer(f"layers.{index}", kind, index == len(kinds) - 1) for index, kind in enumerate(kinds)]
+        self.recurrent = [layer.mixer for layer in self.layers if isinstance(layer.mixer, DeltaLayer)]
+        self.final_norm = norm("norm")
+
+    def forward(self, packed: Packed, past: Past, save: bool) -> Output:
+        """Compute the new tokens. Changes nothing in `past`, and on a GPU never waits for the device."""
+        rule = delta_rule(packed) if self.recurrent else None
+        plans: dict[tuple[str, bool], AttentionPlan] = {}
+        memory, rows, states = [], [], []
+        residual = self.embedding[packed.tokens].float() * self.embedding_scale  # [T, D], float32 throughout
+        update = torch.zeros_like(residual, dtype=self.dtype)
+        for index, layer in enumerate(self.layers):
+            last = layer is self.layers[-1]
+            residual, x = add_and_norm(update, residual, layer.mixer_norm, self.eps)
+            if isinstance(layer.mixer, DeltaLayer):
+                assert rule is not None
+                update, row, state = layer.mixer(x, packed, rule, past.rows[len(rows)], past.states[len(rows)])
+                update = update[packed.reads] if last else update
+                rows.append(row)
+                states.append(state)
+            else:
+                if (layer.kind, last) not in plans:
+                    plans[layer.kind, last] = self.kinds[layer.kind].plan(packed, packed.reads if last else None)
+                earlier = [node[index - len(rows)] for node in past.memory]
+                update, new = layer.mixer(x, plans[layer.kind, last], earlier)
+                if save:
+                    memory.append(new)
+            residual = residual[packed.reads] if last else residual
+            residual, x = add_and_norm(self._after(update, layer.after_mixer), residual, layer.mlp_norm, self.eps)
+            update = self._after(layer.contract(gate(layer.expand(x), self.activation)), layer.after_mlp)
+        return Output(rms_norm(residual + update, self.final_norm, self.eps), memory, rows, states)
+
+    def logits(self, hidden: Tensor, candidates: Tensor) -> Tensor:
+        """Return float32 logits [R, candidates], skipping the rest of the vocabulary."""
+        logits = hidden @ self.head[candidates].float().T
+        return (logits / self.softcap).tanh() * self.softcap if self.softcap else logits
+
+    def _after(self, update: Tensor, norm: Tensor | None) -> Tensor:
+        return update if norm is None else rms_norm(update, norm, self.eps).to(self.dtype)

@@ -1,0 +1,70 @@
+"""Qwen3.5's recurrent layer, the gated delta net. Each branch goes on from its parent's convolution and state."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nimble_backends.torch.delta_rule import DeltaRule
+from nimble_backends.torch.families import Config
+from nimble_backends.torch.packing import Packed
+from nimble_backends.torch.pointwise import fused, rms_norm
+from nimble_backends.torch.weights import Weights
+
+
+class DeltaLayer:
+    def __init__(self, config: Config, weights: Weights, name: str) -> None:
+        self.key_shape = (config.linear_num_key_heads, config.linear_key_head_dim)
+        self.eps = config.rms_norm_eps
+        self.project = weights.linear(f"{name}.in_proj_qkv")
+        self.gates = weights.linear(f"{name}.in_proj_z", f"{name}.in_proj_a", f"{name}.in_proj_b")
+        self.output = weights.linear(f"{name}.out_proj")
+        self.taps = weights.tensor(f"{name}.conv1d.weight", torch.float32)[:, 0].T.contiguous().unbind()  # W + 1 of [C]
+        self.rate = -weights.tensor(f"{name}.A_log", torch.float32).exp()
+        self.rate_bias = weights.tensor(f"{name}.dt_bias", torch.float32)
+        self.norm = weights.tensor(f"{name}.norm.weight", torch.float32)
+        self.rows_shape = (len(self.taps) - 1, len(self.taps[0]))
+        self.state_shape = (len(self.rate), config.linear_key_head_dim, len(self.norm))
+
+    def __call__(
+        self, x: Tensor, packed: Packed, rule: DeltaRule, entry_rows: Tensor, entry_states: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the output, and the saved nodes' convolution rows [S, W, C] and states [S, H, dk, dv]."""
+        rows = torch.cat([entry_rows.flatten(0, 1), self.project(x)])
+        gates = self.gates(x)
+        inputs = _prepare(rows, packed.history, gates, self.taps, self.rate, self.rate_bias, self.key_shape)
+        mixed, states = rule(*inputs, entry_states)
+        return self.output(_finish(mixed, gates, self.norm, self.eps)), rows[packed.saved_rows], states
+
+
+@fused
+def _prepare(
+    rows: Tensor,
+    history: Tensor,
+    gates: Tensor,
+    taps: tuple[Tensor, ...],
+    rate: Tensor,
+    rate_bias: Tensor,
+    key_shape: tuple[int, int],
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Convolve each token with its own ancestors, and return q, k, v, log alpha and beta."""
+    mixed = rows[rows.shape[0] - history.shape[0] :] * taps[-1]  # [T, C]
+    for place, tap in enumerate(taps[:-1]):
+        mixed.addcmul_(rows.index_select(0, history[:, place]), tap)
+    mixed = F.silu(mixed)
+    heads, width = len(rate), key_shape[0] * key_shape[1]
+    q, k = (mixed[:, start : start + width].unflatten(1, key_shape) for start in (0, width))
+    v = mixed[:, 2 * width :].unflatten(1, (heads, -1))
+    q = q * (_inverse_length(q) * key_shape[1] ** -0.5)
+    k = k * _inverse_length(k)
+    log_alpha = rate * F.softplus(gates[:, -2 * heads : -heads] + rate_bias)
+    return q.to(rows.dtype), k.to(rows.dtype), v.to(rows.dtype), log_alpha, gates[:, -heads:].float().sigmoid()
+
+
+def _inverse_length(x: Tensor) -> Tensor:
+    return (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square() + 1e-6).rsqrt()
+
+
+@fused
+def _finish(mixed: Tensor, gates: Tensor, norm: Tensor, eps: float) -> Tensor:
+    normed = rms_norm(mixed, norm, eps).flatten(1)
+    return (normed * F.silu(gates[:, : normed.shape[1]].float())).to(mixed.dtype)

@@ -1,0 +1,67 @@
+"""The backend seam: token ids and candidate ids in, floats out. Backends are found here, by name, when first used."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Protocol
+
+from nimble_core.checkpoint import Checkpoint
+from nimble_core.errors import InputError, ModelError, did_you_mean
+from nimble_core.tree import Readout
+
+DTYPES = ("auto", "float32", "bfloat16")
+_MODULES = {"auto": "torch", "cpu": "torch", "cuda": "torch", "mlx": "mlx"}
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """One readout's candidate logits. A token that several readouts share is counted for the first of them."""
+
+    logits: list[float]
+    computed_tokens: int
+    cached_tokens: int = 0
+
+
+class Backend(Protocol):
+    name: str
+    dtype: str
+
+    def read(self, readouts: Sequence[Readout], *, cache: bool = True) -> list[Reading]:
+        """Answer in order. With `cache` false the prefix cache is neither read nor changed. Safe across threads."""
+
+    def clear_cache(self) -> None:
+        """Forget every cached prefix."""
+
+
+@dataclass(frozen=True, slots=True)
+class BackendOptions:
+    name: str = "auto"  # "cuda" may name a device, as in "cuda:1"
+    dtype: str = "auto"
+    cache_bytes: int = 0
+    gpu_bytes: int | None = None  # the most GPU memory that the process may take
+
+    def __post_init__(self) -> None:
+        kind, _, index = str(self.name).partition(":")
+        if kind not in _MODULES or (index and not (kind == "cuda" and index.isdecimal())):
+            raise InputError(f"backend must be one of {', '.join(_MODULES)}, not {self.name!r}.")
+        if self.dtype not in DTYPES:
+            hint = did_you_mean(self.dtype, DTYPES)
+            raise InputError(f"dtype must be one of {', '.join(DTYPES)}, not {self.dtype!r}.{hint}")
+        if type(self.cache_bytes) is not int or self.cache_bytes < 0:
+            raise InputError(f"cache_bytes must be a whole number, 0 or more, not {self.cache_bytes!r}.")
+
+
+def open_backend(checkpoint: Checkpoint, options: BackendOptions) -> Backend:
+    """Load the checkpoint's weights into the named backend."""
+    module = _MODULES[options.name.partition(":")[0]]
+    apple_silicon = (platform.system(), platform.machine()) == ("Darwin", "arm64")
+    if options.name == "auto" and (checkpoint.mlx_quantised or (apple_silicon and find_spec("mlx_lm"))):
+        module = "mlx"
+    if module == "mlx" and not find_spec("mlx_lm"):
+        raise ModelError("The MLX backend needs mlx-lm. Install Nimble with its 'mlx' extra.")
+    if module != "mlx" and checkpoint.mlx_quantised:
+        raise ModelError(f"Model {checkpoint.name!r} holds quantised MLX weights. Use the mlx backend.")
+    backend: Backend = import_module(f"nimble_backends.{module}.load").load(checkpoint, options)
+    return backend

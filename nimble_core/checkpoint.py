@@ -1,0 +1,101 @@
+"""A checkpoint: weights, perhaps an adapter, and the contract that says how to prompt them."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nimble_core.bespoke import read_bespoke_contract
+from nimble_core.contract import CONTRACT, Contract, read_contract
+from nimble_core.errors import ModelError
+from nimble_core.files import read_json, setting
+from nimble_core.hub import locate
+
+DEFAULT_MODEL = "Qwen/Qwen3.5-4B"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+
+_WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    name: str
+    revision: str | None
+    folder: Path
+    weights: Path  # the folder of the full weights: `folder`, or an adapter's base
+    weights_revision: str | None
+    config: dict[str, Any]  # that folder's config.json
+    contract: Contract
+
+    @property
+    def adapter(self) -> Path | None:
+        return None if self.folder == self.weights else self.folder
+
+    @property
+    def tokenizer(self) -> Path:
+        return self.folder if (self.folder / "tokenizer.json").exists() else self.weights
+
+    @property
+    def window(self) -> int | None:
+        """The most tokens that the model takes, if it has such a limit."""
+        return next(filter(None, map(self._number, _WINDOW_KEYS)), None)
+
+    @property
+    def vocabulary(self) -> int | None:
+        return self._number("vocab_size")
+
+    @property
+    def mlx_quantised(self) -> bool:
+        return "quantization" in self.config
+
+    def stamp(self) -> str:
+        """Return a digest that changes when any of the checkpoint's files is rewritten, without reading them."""
+        files = [
+            (str(file), file.stat().st_size, file.stat().st_mtime_ns)
+            for folder in (self.folder, self.weights)
+            for file in sorted(folder.iterdir())
+            if file.suffix in (".safetensors", ".json", ".jinja")
+        ]
+        return hashlib.sha256(repr(files).encode()).hexdigest()
+
+    def _number(self, key: str) -> int | None:
+        file = self.weights / "config.json"
+        number: int | None = setting(file, setting(file, self.config, "text_config", dict, self.config), key, int)
+        return number
+
+
+def open_checkpoint(model: str, revision: str | None = None, *, base: str | None = None) -> Checkpoint:
+    """Find a model by folder or hub id, and read its small files. `base` replaces the base that an adapter names."""
+    folder, commit = locate(model, revision)
+    contract = Contract()
+    if (folder / CONTRACT).exists():
+        content = read_json(folder / CONTRACT)
+        if "task" in content:
+            contract = read_bespoke_contract(folder, content, model, folder / ADAPTER_WEIGHTS)
+        else:
+            contract = read_contract(folder / CONTRACT, content)
+    weights, weights_revision = folder, commit
+    if (folder / ADAPTER_CONFIG).exists():
+        if not (folder / ADAPTER_WEIGHTS).exists():
+            raise ModelError(f"Adapter {model!r} has no {ADAPTER_WEIGHTS}. Save it in the safetensors format.")
+        weights, weights_revision = locate(base, None) if base else _locate_base(folder, contract)
+        if (weights / ADAPTER_CONFIG).exists():
+            raise ModelError(f"The base of adapter {model!r} is itself an adapter. Merge that one first.")
+    if not (weights / "config.json").exists():
+        raise ModelError(f"{weights} is not a model: it has no config.json.")
+    if not any(weights.glob("*.safetensors")):
+        raise ModelError(f"{weights} has no weights in the safetensors format, the only one that Nimble loads.")
+    return Checkpoint(model, commit, folder, weights, weights_revision, read_json(weights / "config.json"), contract)
+
+
+def _locate_base(folder: Path, contract: Contract) -> tuple[Path, str | None]:
+    file = folder / ADAPTER_CONFIG
+    config = read_json(file)
+    base = contract.base_model or setting(file, config, "base_model_name_or_path", str)
+    if not base:
+        raise ModelError(f"{file} names no base model. Set base_model_name_or_path.")
+    try:
+        return locate(base, contract.base_revision or setting(file, config, "revision", str))
+    except ModelError as error:
+        raise ModelError(f"The base of adapter {folder}: {error}") from error

@@ -1,0 +1,185 @@
+"""The schema compiler: questions to tokens once, and then each text to its readouts."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from string import ascii_uppercase
+
+from nimble_core.codes import Fork, SameCodeError, find_forks, letter_codes
+from nimble_core.errors import InputError, ModelError, SchemaError
+from nimble_core.layouts import PromptFormat, choice_words, reply_around, write_script
+from nimble_core.schema import Question
+from nimble_core.tokenizer import AFTER_WORD, Tokenizer
+from nimble_core.tree import Readout, Tokens
+
+# A text this long for its limit is first measured on its beginning alone, so that a refusal is quick.
+_CHARACTERS_A_TOKEN = 16
+_ALWAYS_MEASURED = 200_000
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    question: Question
+    codes: tuple[str, ...]
+    ending: Tokens  # from after the text up to the code
+    forks: tuple[Fork, ...]
+
+    def code_tokens(self) -> list[list[int]]:
+        """Return, for each choice, the tokens that are read for it."""
+        tokens: list[list[int]] = [[] for _ in self.codes]
+        for fork in self.forks:
+            for token, members in zip(fork.candidates, fork.members, strict=True):
+                for choice in members:
+                    tokens[choice].append(token)
+        return tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """The tokens that hold one text. `uncut` is the length that its longest prompt had, if the text was cut."""
+
+    tokens: Tokens
+    uncut: int | None = None
+
+
+class CompiledSchema:
+    """A prompt is `opening + body + ending + the path to a fork`. Only the body depends on the text.
+
+    Parts meet just before a space, where tokens do not join, so they equal the whole prompt tokenised at once.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, form: PromptFormat, questions: Sequence[Question], limit: int) -> None:
+        self._tokenizer, self._form, self.limit = tokenizer, form, limit
+        self._after = tokenizer.frame(form.wording.system)[1]
+        if form.codes == "letters":
+            letters = self._letters(questions)
+            codes = [letters[: len(question.choices)] for question in questions]
+        else:
+            codes = [choice_words(form.wording, question) for question in questions]
+        script = write_script(form, questions, codes)
+        before = tokenizer.frame(script.system)[0]
+        if before.tokens:
+            head, text = tokenizer.encode(before.lead) + before.tokens, before.trail
+        else:
+            head, text = (), before.lead + before.trail
+        opening, self._lead, self._anchor = self._settle(text + script.opening, before.last)
+        self.opening = head + opening
+        self._escape = script.escape
+        self._bridge, carried = _cut_at_last_space(script.bridge)
+        self.fields: list[Field] = []
+        self._around = 0  # the tokens of the longest prompt, less the body
+        for question, own, ending in zip(questions, codes, script.endings, strict=True):
+            self._add_field(question, own, carried + ending)
+
+    def body(self, text: str, truncate: bool = False) -> Body:
+        """Tokenise a text. One that would take a prompt over the limit is refused, or on request loses its end."""
+        room = self.limit - self._around
+        sample = text[: max(_ALWAYS_MEASURED, self.limit * _CHARACTERS_A_TOKEN)]
+        tokens = self._encode_body(sample)
+        if len(sample) < len(text) and (truncate or len(tokens) <= room):
+            sample, tokens = text, self._encode_body(text)
+        if len(tokens) <= room:
+            return Body(tokens)
+        length = self._around + len(tokens)
+        if not truncate:
+            raise InputError(
+                f"The prompt has {'over ' * (len(sample) < len(text))}{length} tokens; the limit is {self.limit}. "
+                "Shorten the text, or ask for it to be cut (truncate=True, --truncate)."
+            )
+
+        def size(characters: int) -> int:
+            return len(self._encode_body(text[:characters]))
+
+        upper = room + 1
+        while size(upper) <= room:
+            upper *= 2
+        kept = bisect_right(range(1, upper), room, key=size)
+        if not text[:kept].strip():
+            raise InputError(f"The questions leave no room for a text within the limit of {self.limit} tokens.")
+        return Body(self._encode_body(text[:kept]), uncut=length)
+
+    def longest_prompt(self, body: Body) -> int:
+        return self._around + len(body.tokens)
+
+    def readouts(self, body: Body, *, reuse_text: bool = True) -> list[list[Readout]]:
+        """Return each field's readouts. `reuse_text` says that a later call may ask about the same text."""
+        return [
+            [
+                Readout((self.opening, body.tokens, field.ending, fork.path), fork.candidates, 2 if reuse_text else 1)
+                for fork in field.forks
+            ]
+            for field in self.fields
+        ]
+
+    def _encode_body(self, text: str) -> Tokens:
+        return self._tokenizer.encode(self._lead + self._escape(text) + self._bridge, self._anchor)
+
+    def _add_field(self, question: Question, codes: Sequence[str], ending: str) -> None:
+        reply, reply_end = reply_around(self._form, question)
+        tokens, lead, anchor = self._up_to_code(ending, reply)
+        self._check_room(question, len(tokens))
+        # The end token lets a choice compete with a longer one that it begins.
+        encoded = [self._tokenizer.encode(lead + code + reply_end, anchor) + self._tokenizer.end for code in codes]
+        try:
+            forks = find_forks(encoded)
+        except SameCodeError as error:
+            first, second = (question.choices[index].label for index in error.args)
+            raise SchemaError(
+                f"Field {question.name!r}: this model's tokenizer cannot tell {first!r} from {second!r}. Rename one."
+            ) from None
+        self._check_room(question, len(tokens) + max((len(fork.path) for fork in forks), default=0))
+        self.fields.append(Field(question, tuple(codes), tokens, forks))
+
+    def _check_room(self, question: Question, tail: int) -> None:
+        self._around = max(self._around, len(self.opening) + tail)
+        if self._around >= self.limit:
+            raise SchemaError(
+                f"Field {question.name!r}: its prompt has {self._around} tokens before any text; the limit is "
+                f"{self.limit}. Use fewer choices or shorter descriptions, or raise max_input_tokens."
+            )
+
+    def _up_to_code(self, ending: str, reply: str) -> tuple[Tokens, str, str]:
+        """Tokenise from a field's ending to its code, as `_settle` does."""
+        after = self._after
+        if not after.tokens:
+            return self._settle(ending + after.lead + reply, AFTER_WORD)
+        tokens, rest, anchor = self._settle(after.trail + reply, after.last)
+        return self._tokenizer.encode(ending + after.lead, AFTER_WORD) + after.tokens + tokens, rest, anchor
+
+    def _settle(self, text: str, after: str) -> tuple[Tokens, str, str]:
+        """Return the tokens of `text` that no later text can change, the rest of it, and what that rest follows."""
+        settled, rest = _cut_at_last_space(text)
+        return (self._tokenizer.encode(settled, after), rest, AFTER_WORD) if settled else ((), rest, after)
+
+    def _letters(self, questions: Sequence[Question]) -> list[str]:
+        """Return codes for the widest field, each checked in the place where the model would write it."""
+        form, widest = self._form, max(questions, key=lambda question: len(question.choices))
+        count = len(widest.choices)
+        if form.max_choices is not None and count > form.max_choices:
+            raise SchemaError(
+                f"Field {widest.name!r}: it has {count} choices; this checkpoint's limit is {form.max_choices}. "
+                "Split the field."
+            )
+        _, lead, anchor = self._up_to_code(" a", reply_around(form, widest)[0])
+        prompt = self._tokenizer.encode(lead.rstrip(" "), anchor)
+
+        def token_of(code: str) -> int | None:
+            tokens = self._tokenizer.encode(lead + code, anchor)
+            return tokens[-1] if tokens and tokens[:-1] == prompt else None
+
+        runs = form.letters or chain(ascii_uppercase, self._tokenizer.letter_runs if count > 26 else ())
+        codes = list(islice(letter_codes(runs, token_of), count))
+        if form.layout == "nimble":
+            tokens = tuple(map(token_of, codes))
+            if None in tokens or (form.letter_tokens and tokens != form.letter_tokens[:count]):
+                raise ModelError("The tokenizer does not give the answer codes that this checkpoint was trained on.")
+        return codes
+
+
+def _cut_at_last_space(text: str) -> tuple[str, str]:
+    """Split before the last space that directly follows a word. With no such space, all of it is the second part."""
+    found = re.match(r".*\S(?= )", text, re.DOTALL)
+    cut = found.end() if found else 0
+    return text[:cut], text[cut:]
