@@ -1,0 +1,50 @@
+import os
+from functools import cache
+from importlib.util import find_spec
+
+import pytest
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives the folder of a family's tiny model. Tests must not change it."""
+    from tiny_models import write_model
+
+    return cache(lambda family: write_model(family, tmp_path_factory.mktemp(family)))
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu), "mlx"])
+def backend_name(request):
+    if request.param == "mlx" and not find_spec("mlx_lm"):
+        pytest.skip("needs mlx-lm")
+    return request.param
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def torch_device(request):
+    return request.param
+
+
+@pytest.fixture
+def schema():
+    return {
+        "team": {
+            "type": "enum",
+            "description": "Who should handle it?",
+            "choices": ["billing", "shipping", "tech"],
+            "choice_descriptions": {"billing": "Invoices and refunds"},
+        },
+        "urgent": {"type": "boolean", "description": "Is work blocked?"},
+        "anger": {"type": "score", "description": "How upset is the writer?", "levels": ["calm", "annoyed", "furious"]},
+    }
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs an NVIDIA GPU")
