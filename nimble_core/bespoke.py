@@ -49,7 +49,7 @@ def read_bespoke_contract(folder: Path, content: dict[str, Any], name: str, adap
     )
 
     record = read_json(folder / MERGE_RECORD) if (folder / MERGE_RECORD).exists() else {}
-    release = _release(str(record.get("adapter", name)))
+    release = release_name(str(record.get("adapter", name)))
     temperature = _fitted_temperature(folder / TEMPERATURE_FILE, adapter_weights, record.get("adapter_sha256"))
     if temperature is None and (release == _SECOND_RELEASE or (release == _FIRST_RELEASE and task.endswith("v1"))):
         temperature = _PUBLISHED_TEMPERATURE
@@ -63,7 +63,7 @@ def read_bespoke_contract(folder: Path, content: dict[str, Any], name: str, adap
     )
 
 
-def _release(name: str) -> str:
+def release_name(name: str) -> str:
     """Return the release that a hub id, a download's folder or a folder of the hub's cache is named for."""
     parts = Path(name).parts
     return parts[-3 if parts[-2:-1] == ("snapshots",) else -1].rpartition("--")[2].lower() if parts else ""

@@ -82,6 +82,8 @@ def open_checkpoint(model: str, revision: str | None = None, *, base: str | None
         weights, weights_revision = locate(base, None) if base else _locate_base(folder, contract)
         if (weights / ADAPTER_CONFIG).exists():
             raise ModelError(f"The base of adapter {model!r} is itself an adapter. Merge that one first.")
+    elif base is not None:
+        raise ModelError(f"Model {model!r} is not an adapter: it has no {ADAPTER_CONFIG}.")
     if not (weights / "config.json").exists():
         raise ModelError(f"{weights} is not a model: it has no config.json.")
     if not any(weights.glob("*.safetensors")):

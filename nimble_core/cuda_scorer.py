@@ -45,7 +45,11 @@ class CudaCandidateScorer(ParallelScorer):
             max_gpu_memory=max_gpu_memory,
             **options,
         )
-        self._runtime = {"dtype": self.backend.dtype, "torch": version("torch"), "transformers": version("transformers")}
+        self._runtime = {
+            "dtype": self.backend.dtype,
+            "torch": version("torch"),
+            "transformers": version("transformers"),
+        }
 
     def _result(self, *args: Any, **kwargs: Any) -> Result:
         return super()._result(*args, **kwargs) | {"runtime": dict(self._runtime)}

@@ -43,5 +43,7 @@ def locate(name: str, revision: str | None) -> tuple[Path, str | None]:
         raise ModelError(f"Model {name!r} was not found: it is neither a folder nor a model on the hub.") from None
     except Exception as error:
         cause = first_line(error)
-        raise ModelError(f"Model {name!r} was not found: it is not a folder, and fetching it failed ({cause})") from error
+        raise ModelError(
+            f"Model {name!r} was not found: it is not a folder, and fetching it failed ({cause})"
+        ) from error
     return path, path.name

@@ -28,7 +28,9 @@ class PromptFormat:
     def __post_init__(self) -> None:
         for name, value, known in (("layout", self.layout, LAYOUTS), ("codes", self.codes, CODES)):
             if value not in known:
-                raise InputError(f"{name} must be one of {', '.join(known)}, not {value!r}.{did_you_mean(value, known)}")
+                raise InputError(
+                    f"{name} must be one of {', '.join(known)}, not {value!r}.{did_you_mean(value, known)}"
+                )
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,6 +65,7 @@ class ParallelScorer:
         codes: str | None = None,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
         *,
+        base: str | PathLike[str] | None = None,
         layout: str | None = None,
         truncate: bool = False,
         allow_uncalibrated: bool = False,
@@ -72,9 +73,8 @@ class ParallelScorer:
     ) -> None:
         """Load a model from a folder or the hub. docs/scoring.md describes each option."""
         options = BackendOptions(backend, dtype, cache_bytes, byte_count(max_gpu_memory, "max_gpu_memory"))
-        self.checkpoint = open_checkpoint(
-            (model_id or DEFAULT_MODEL) if model_path is None else fspath(model_path), revision
-        )
+        model = (model_id or DEFAULT_MODEL) if model_path is None else fspath(model_path)
+        self.checkpoint = open_checkpoint(model, revision, base=None if base is None else fspath(base))
         contract = self.checkpoint.contract
         self.model = model_id or self.checkpoint.name
         self.form = prompt_format(contract, layout, codes)
@@ -138,6 +138,12 @@ class ParallelScorer:
         readouts = [Readout((opening, tokens[len(opening) :]), candidates, reusable=1) for tokens, candidates in pairs]
         return [reading.logits for reading in self.backend.read(readouts)]
 
+    def questions(self, schema: Schema | None = None) -> tuple[Question, ...]:
+        """Check a schema, or take the checkpoint's own, and return its questions."""
+        if schema is None and self.checkpoint.contract.schema is None:
+            raise SchemaError(f"Model {self.model!r} holds no schema of its own. Give one.")
+        return parse_schema(self.checkpoint.contract.schema if schema is None else schema)
+
     def field_names(self, schema: Schema | None = None) -> list[str]:
         return [field.question.name for field in self._compile(schema).fields]
 
@@ -145,19 +151,14 @@ class ParallelScorer:
         """Return a digest of everything but the text that decides an answer."""
         model = (self.checkpoint.stamp(), self.backend.name, self.backend.dtype)
         options = (self.form, self.max_input_tokens, self.temperature, self.truncate)
-        return hashlib.sha256(ascii((model, options, self._questions(schema))).encode()).hexdigest()
+        return hashlib.sha256(ascii((model, options, self.questions(schema))).encode()).hexdigest()
 
     def clear_cache(self) -> None:
         """Forget every cached prefix."""
         self.backend.clear_cache()
 
-    def _questions(self, schema: Schema | None) -> tuple[Question, ...]:
-        if schema is None and self.checkpoint.contract.schema is None:
-            raise SchemaError(f"Model {self.model!r} holds no schema of its own. Give one.")
-        return parse_schema(self.checkpoint.contract.schema if schema is None else schema)
-
     def _compile(self, schema: Schema | None) -> CompiledSchema:
-        return self._compiled(self._questions(schema))
+        return self._compiled(self.questions(schema))
 
     def _request(self, text: Text, compiled: CompiledSchema, reuse_text: bool) -> _Request:
         body = compiled.body(as_string(text), self.truncate)
@@ -230,7 +231,10 @@ class ParallelScorer:
             },
         }
         if request.body.uncut is not None:
-            result["truncated"] = {"from_tokens": request.body.uncut, "to_tokens": compiled.longest_prompt(request.body)}
+            result["truncated"] = {
+                "from_tokens": request.body.uncut,
+                "to_tokens": compiled.longest_prompt(request.body),
+            }
         return result
 
     def _field_result(self, field: Field, readouts: list[Readout], rows: list[list[float]]) -> Result:

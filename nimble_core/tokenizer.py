@@ -14,6 +14,7 @@ AFTER_WORD = "a"
 
 _CONTENT, _REPLY = "\ue000content\ue000", "\ue000reply\ue000"
 # Some templates print today's date, which would change the answers from one day to the next.
+_TODAY = re.compile(r"""strftime_now\((['"])(.*?)\1\)""")
 _TEMPLATE_DATE = date(2025, 1, 1)
 
 
@@ -103,13 +104,14 @@ class Tokenizer:
 
     def _render(self, messages: list[dict[str, str]], add_generation_prompt: bool = False) -> str:
         try:
+            template = _TODAY.sub(lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), self._source.get_chat_template())
             return str(
                 self._source.apply_chat_template(
                     messages,
+                    chat_template=template,
                     tokenize=False,
                     add_generation_prompt=add_generation_prompt,
                     enable_thinking=False,
-                    strftime_now=_TEMPLATE_DATE.strftime,
                 )
             )
         except Exception as error:

@@ -17,7 +17,9 @@ def plain_logits(model, prompts):
     """Run each prompt or readout whole through plain transformers: no cache, packing or padding."""
     rows = []
     for one in prompts:
-        tokens, candidates = (one.token_ids, one.candidate_ids) if isinstance(one, Prompt) else (one.tokens, one.candidates)
+        tokens, candidates = (
+            (one.token_ids, one.candidate_ids) if isinstance(one, Prompt) else (one.tokens, one.candidates)
+        )
         logits = model(input_ids=torch.tensor([tokens], device=model.device), use_cache=False).logits
         rows.append(logits[0, -1, list(candidates)].float().tolist())
     return rows

@@ -13,7 +13,7 @@ VOCABULARY = 900
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n"
-    "{% if enable_thinking is defined and not enable_thinking %}\n</think>\n\n{% endif %}{% endif %}"
+    "{% if enable_thinking is defined and not enable_thinking %}{{ '\\n</think>\\n\\n' }}{% endif %}{% endif %}"
 )
 CORPUS = """Text: My parcel never came, and the invoice is wrong. Please refund my order today.
 Question: Who should handle it? Is work blocked? How upset is the writer? Options: billing shipping tech calendar

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nimble_backends.tensor_files import HEAD, plain_name, tensor_shapes
+from nimble_backends.tensor_files import HEAD, embedding_name, plain_name, tensor_shapes
 from nimble_core.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from nimble_core.errors import ModelError
 from nimble_core.files import read_json
@@ -61,8 +61,8 @@ def read_patches(adapter: Path, base: Mapping[str, Sequence[int]]) -> dict[str, 
     shapes = tensor_shapes(adapter / ADAPTER_WEIGHTS)
     if not shapes:
         raise ModelError(f"Adapter {adapter} holds no tensors.")
-    if HEAD not in base and "embed_tokens.weight" in base:  # a tied head can be adapted by itself
-        base = {**base, HEAD: base["embed_tokens.weight"]}
+    if embedding := embedding_name(base):  # a tied head can be adapted by itself
+        base = {HEAD: base[embedding], **base}
     patches: dict[str, Patch] = {}
     for name in shapes:
         end = next((end for end in _ROLES if name.endswith(end)), "")

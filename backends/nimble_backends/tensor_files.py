@@ -1,6 +1,7 @@
 """A model's safetensors files: which tensors they hold, under names that do not depend on the model's wrapper."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from safetensors import SafetensorError, safe_open
 from nimble_core.errors import ModelError, first_line
 from nimble_core.files import read_json
 
+EMBEDDING = "embed_tokens.weight"
+EMBEDDINGS = (EMBEDDING, "wte.weight", "word_embeddings.weight")  # what a head may be tied to, in any family
 HEAD = "lm_head.weight"
 INDEX = "model.safetensors.index.json"
 
@@ -23,6 +26,10 @@ class Stored:
 def plain_name(name: str) -> str:
     """Drop the prefixes of PEFT and of vision-language wrappers, leaving `layers.0.mlp.up_proj.weight`, say."""
     return re.sub(r"^((base_model|model|language_model|transformer)\.)+", "", name)
+
+
+def embedding_name(names: Container[str]) -> str | None:
+    return next((name for name in EMBEDDINGS if name in names), None)
 
 
 def is_text_weight(name: str) -> bool:

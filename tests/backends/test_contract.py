@@ -43,7 +43,9 @@ def test_matches_the_oracle(tiny, backend_name, family, pass_tokens):
     check_random_trees(backend, load_plain(tiny(family)), seed=f"{family}{pass_tokens}")
 
 
-@pytest.mark.parametrize("family", [family for family in TUNED_FAMILIES + PLAIN_FAMILIES if family not in MAIN_FAMILIES])
+@pytest.mark.parametrize(
+    "family", [family for family in TUNED_FAMILIES + PLAIN_FAMILIES if family not in MAIN_FAMILIES]
+)
 def test_other_models_match_the_oracle(tiny, torch_device, family):
     backend = open_tiny(tiny(family), torch_device)
     assert isinstance(backend, PlainBackend if family in PLAIN_FAMILIES else TreeBackend)

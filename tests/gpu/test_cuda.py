@@ -93,7 +93,9 @@ def test_a_model_over_the_memory_limit_is_refused(true_shape):
 
 
 def test_cuda_scorer_takes_bespokes_arguments(tiny, schema):
-    scorer = CudaCandidateScorer(tiny("qwen3.5"), "my/model", "abc", 4096, 2.0, "cuda:0", None, "float32", "sdpa", False)
+    scorer = CudaCandidateScorer(
+        tiny("qwen3.5"), "my/model", "abc", 4096, 2.0, "cuda:0", None, "float32", "sdpa", False
+    )
     result = scorer.score("My parcel never came", schema, mode="independent")
     want = ParallelScorer(tiny("qwen3.5"), backend="cpu", dtype="float32", temperature=2.0)
     assert (result["model"], result["revision"], result["backend"]) == ("my/model", "abc", "cuda")

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nimble_backends.families import SLIDING, Config, Family, attention_scale, head_size, rope_frequencies
 from nimble_backends.torch.attention import TreeAttention, tree_attention
-from nimble_backends.torch.families import SLIDING, Config, Family, attention_scale, head_size, rope_frequencies
 from nimble_backends.torch.packing import Packed
 from nimble_backends.torch.pointwise import rotate
 from nimble_backends.torch.weights import Weights

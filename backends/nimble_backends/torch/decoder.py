@@ -6,14 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from nimble_backends.families import RECURRENT, Config, Family, layer_types
 from nimble_backends.torch.attention_layer import AttentionKind, AttentionLayer, AttentionPlan
 from nimble_backends.torch.delta_layer import DeltaLayer
 from nimble_backends.torch.delta_rule import delta_rule
-from nimble_backends.torch.families import RECURRENT, Config, Family, layer_types
-from nimble_backends.torch.linear import Linear
 from nimble_backends.torch.packing import Packed
 from nimble_backends.torch.pointwise import add_and_norm, gate, rms_norm
-from nimble_backends.torch.weights import Weights
+from nimble_backends.torch.weights import Projection, Weights
 
 
 class Past(NamedTuple):
@@ -37,8 +36,8 @@ class Output(NamedTuple):
 class _Layer:
     kind: str
     mixer: AttentionLayer | DeltaLayer
-    expand: Linear
-    contract: Linear
+    expand: Projection
+    contract: Projection
     mixer_norm: Tensor
     mlp_norm: Tensor
     after_mixer: Tensor | None

@@ -66,7 +66,9 @@ def _solve(
     log_alpha = tl.load(LogAlpha + rows * H + head, real, other=0.0)
     # The rows past a short chunk's end stand for its last token.
     last = tl.max(tl.where(real, rows, 0))
-    above = (i[:, None] >= i[None, :]) & (tl.minimum(rows, last)[:, None] < tl.load(Stops + rows, real, other=0)[None, :])
+    above = (i[:, None] >= i[None, :]) & (
+        tl.minimum(rows, last)[:, None] < tl.load(Stops + rows, real, other=0)[None, :]
+    )
     log = tl.sum(tl.where(above, log_alpha[None, :], 0.0), 1)
     decay = tl.where(above, tl.exp(tl.minimum(log[:, None] - log[None, :], 0.0)), 0.0)
     system = tl.dot(k, tl.trans(k), input_precision=PRECISION) * decay * beta[:, None]

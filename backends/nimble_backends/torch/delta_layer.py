@@ -4,11 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nimble_backends.families import Config
 from nimble_backends.torch.delta_rule import DeltaRule
-from nimble_backends.torch.families import Config
 from nimble_backends.torch.packing import Packed
 from nimble_backends.torch.pointwise import fused, rms_norm
 from nimble_backends.torch.weights import Weights
+from nimble_core.errors import ModelError
 
 
 class DeltaLayer:
@@ -18,7 +19,10 @@ class DeltaLayer:
         self.project = weights.linear(f"{name}.in_proj_qkv")
         self.gates = weights.linear(f"{name}.in_proj_z", f"{name}.in_proj_a", f"{name}.in_proj_b")
         self.output = weights.linear(f"{name}.out_proj")
-        self.taps = weights.tensor(f"{name}.conv1d.weight", torch.float32)[:, 0].T.contiguous().unbind()  # W + 1 of [C]
+        convolution = weights.tensor(f"{name}.conv1d.weight", torch.float32)
+        if convolution.shape[1] != 1:
+            raise ModelError(f"The weights in {weights.folder} were converted for MLX. Use the mlx backend.")
+        self.taps = convolution[:, 0].T.contiguous().unbind()  # W + 1 of [C]
         self.rate = -weights.tensor(f"{name}.A_log", torch.float32).exp()
         self.rate_bias = weights.tensor(f"{name}.dt_bias", torch.float32)
         self.norm = weights.tensor(f"{name}.norm.weight", torch.float32)

@@ -84,7 +84,9 @@ def _convolution_rows(
     """Return each token's history, and each node's last rows."""
     if not width:
         return np.empty((0, 0)), {}
-    last: dict[Node | None, np.ndarray] = {node: np.arange(i * width, (i + 1) * width) for i, node in enumerate(entries)}
+    last: dict[Node | None, np.ndarray] = {
+        node: np.arange(i * width, (i + 1) * width) for i, node in enumerate(entries)
+    }
     before = []
     for node, start in starts.items():
         own = np.arange(len(node.tokens))

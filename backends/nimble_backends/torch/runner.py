@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise
 from typing import Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from nimble_backends.candidates import read_candidates
 from nimble_backends.torch.decoder import Decoder, Output, Past
 from nimble_backends.torch.packing import Packed, Packing, pack
 from nimble_core.passes import Pass
@@ -68,11 +68,10 @@ class TorchRunner:
         return Past([_state(node).memory for node in packing.past], rows, states)
 
     def _logits(self, hidden: Tensor, candidates: list[Tokens]) -> list[list[float]]:
-        sizes = [len(row) for row in candidates]
-        distinct, columns = np.unique(np.fromiter(chain.from_iterable(candidates), np.int64), return_inverse=True)
-        table = self.decoder.logits(hidden[: len(sizes)], torch.from_numpy(distinct).to(hidden.device)).cpu().numpy()
-        flat = table[np.repeat(np.arange(len(sizes)), sizes), columns].tolist()
-        return [flat[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
+        def logits_of(tokens: np.ndarray) -> np.ndarray:
+            return self.decoder.logits(hidden, torch.from_numpy(tokens).to(hidden.device)).cpu().numpy()
+
+        return read_candidates(candidates, logits_of)
 
 
 def _state(node: Node) -> TorchState:

@@ -1,5 +1,6 @@
 """A checkpoint's tensors, read one at a time with any adapter merged in."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -7,12 +8,12 @@ from safetensors import safe_open
 from torch import Tensor
 
 from nimble_backends.lora import Patch, read_patches
-from nimble_backends.tensor_files import HEAD, stored_tensors
+from nimble_backends.tensor_files import EMBEDDING, HEAD, stored_tensors
 from nimble_backends.torch.linear import Linear
 from nimble_core.checkpoint import ADAPTER_WEIGHTS
 from nimble_core.errors import ModelError
 
-EMBEDDING = "embed_tokens.weight"
+Projection = Callable[[Tensor], Tensor]
 
 
 class Weights:
@@ -30,13 +31,13 @@ class Weights:
         if stored is None:
             raise ModelError(f"The weights in {self.folder} lack {name!r}, which config.json calls for.")
         tensor = read_tensor(stored.file, stored.name, self.device)
-        dtype = dtype or tensor.dtype
+        dtype = dtype if dtype and tensor.is_floating_point() else tensor.dtype
         if name in self.patches:
             assert self.adapter is not None
             tensor = patched(tensor, self.patches[name], self.adapter)
         return tensor.to(dtype)
 
-    def linear(self, *modules: str) -> Linear:
+    def linear(self, *modules: str) -> Projection:
         """Return the linear layers with these names as one, their outputs side by side."""
         weights = [self.tensor(f"{module}.weight", self.dtype) for module in modules]
         if not any(f"{module}.bias" in self.stored for module in modules):
@@ -53,6 +54,14 @@ class Weights:
             return embedding, self.tensor(HEAD, exact[HEAD], source=EMBEDDING)
         head = self.tensor(HEAD, exact[HEAD])
         return embedding, embedding if torch.equal(head, embedding) else head
+
+
+class StreamedWeights(Weights):
+    """Reads each linear layer anew when it is used. Slow, but a pass then needs memory for one layer only."""
+
+    def linear(self, *modules: str) -> Projection:
+        load = super().linear
+        return lambda x: load(*modules)(x)
 
 
 def read_tensor(file: Path, name: str, device: torch.device) -> Tensor:

@@ -5,7 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import AutoConfig
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+from nimble_core.checkpoint import Checkpoint
+from nimble_core.errors import ModelError, first_line
 
 Config = Any  # a transformers text config, whose attributes differ by family
 
@@ -35,6 +39,21 @@ _FAMILIES = {
 }
 # The other kinds change their frequencies with the length of the whole sequence, so a prefix cannot be shared.
 _FIXED_ROPES = ("default", "linear", "llama3", "yarn")
+
+
+def read_config(checkpoint: Checkpoint) -> tuple[Config, bool]:
+    """Return the config of a causal model's text part, and whether its head is tied to its embedding."""
+    try:
+        whole = AutoConfig.from_pretrained(checkpoint.weights, trust_remote_code=False)
+        config = whole.get_text_config()
+    except Exception as error:
+        raise ModelError(f"Cannot load {checkpoint.name!r}: {first_line(error)}") from error
+    names = whole.architectures or []
+    causal = all(name.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")) for name in names)
+    if not causal or whole.is_encoder_decoder or getattr(config, "use_bidirectional_attention", False):
+        kind = names[0] if names else whole.model_type
+        raise ModelError(f"Model {checkpoint.name!r} ({kind}) is not a causal language model. Choose one that is.")
+    return config, any(getattr(one, "tie_word_embeddings", False) for one in (whole, config))
 
 
 def tuned_family(config: Config) -> Family | None:

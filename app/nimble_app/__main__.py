@@ -1,0 +1,3 @@
+from nimble_app.cli import main
+
+main()

@@ -1,0 +1,49 @@
+"""A result as probability bars."""
+
+from typing import Any
+
+from rich.bar import Bar
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from nimble_core.schema import Question
+
+_MOST_CHOICES = 8
+
+
+def show_result(result: dict[str, Any], questions: tuple[Question, ...], console: Console) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(max_width=24, overflow="fold")
+    table.add_column(max_width=32, overflow="fold")
+    table.add_column(width=24)
+    table.add_column(justify="right", no_wrap=True)
+    for question in questions:
+        field = result["fields"][question.name]
+        scores = field["scores"]
+        likeliest = sorted(question.choices, key=lambda choice: -scores[choice.key])
+        in_order = question.kind == "score" and len(likeliest) <= _MOST_CHOICES
+        for place, choice in enumerate(question.choices if in_order else likeliest[:_MOST_CHOICES]):
+            chosen = choice.value == field["value"]
+            style = "bold" if chosen else "dim"
+            table.add_row(
+                _plain("" if place else question.name, "bold cyan"),
+                _plain(choice.label, style),
+                Bar(1, 0, scores[choice.key], color="green" if chosen else "bright_black"),
+                Text(f"{scores[choice.key]:.1%}", style),
+            )
+        if rest := likeliest[_MOST_CHOICES:]:
+            total = sum(scores[choice.key] for choice in rest)
+            table.add_row("", Text(f"and {len(rest)} more", "dim"), "", Text(f"{total:.1%}", "dim"))
+        table.add_row()
+    console.print(table)
+    if cut := result.get("truncated"):
+        console.print(Text(f"The text was cut: {cut['from_tokens']} tokens to {cut['to_tokens']}.", "yellow"))
+    metrics = result["metrics"]
+    counts = f"{metrics['computed_tokens']} of {metrics['prompt_tokens']} prompt tokens computed"
+    console.print(Text(f"{metrics['total_seconds'] * 1000:.0f} ms on {result['backend']}, {counts}", "dim"))
+
+
+def _plain(words: str, style: str) -> Text:
+    """Keep users' words from acting as markup or as terminal codes."""
+    return Text("".join(letter if letter.isprintable() else " " for letter in words), style)

@@ -1,0 +1,36 @@
+"""The `nimble` command. Commands import their heavy libraries only when they run, so that help is instant."""
+
+import os
+import sys
+
+import typer
+
+from nimble_app.bench import bench
+from nimble_app.merge import merge_adapter
+from nimble_app.score import score
+from nimble_core import NimbleError
+
+app = typer.Typer(
+    help="Typed decisions with probabilities, read from a language model's logits.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(score)
+app.command()(merge_adapter)
+app.command()(bench)
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        sys.exit(app(prog_name="nimble", standalone_mode=False))
+    except (NimbleError, typer.TyperException) as error:
+        message = error.format_message() if isinstance(error, typer.TyperException) else str(error)
+        if message:  # with no arguments, the help has been shown instead
+            print("nimble:", *message.splitlines(), file=sys.stderr)
+        sys.exit(2)

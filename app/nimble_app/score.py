@@ -1,0 +1,98 @@
+"""`nimble score`: one text, or a table of them."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from rich.console import Console
+from typer import Argument, Option
+
+from nimble_app.bars import show_result
+from nimble_app.options import MODEL_PANEL, Backend, Dtype, Json, Model, SchemaFile
+from nimble_app.progress import progress_bar
+from nimble_core import InputError, ParallelScorer, read_schema
+from nimble_core.checkpoint import DEFAULT_MODEL
+from nimble_core.texts import as_string
+
+
+def _table(*names: str, help: str) -> Any:
+    return Option(*names, help=help, rich_help_panel="Tables", show_default=False)
+
+
+def _model(help: str) -> Any:
+    return Option(help=help, rich_help_panel=MODEL_PANEL, show_default=False)
+
+
+def score(
+    text: Annotated[str | None, Argument(help="The text, or - to read it from stdin.", show_default=False)] = None,
+    model: Model = DEFAULT_MODEL,
+    schema_file: SchemaFile = None,
+    as_json: Json = False,
+    source: Annotated[str | None, _table("--input", help="CSV, TSV, JSONL, Parquet or xlsx; - for stdin.")] = None,
+    output: Annotated[Path | None, _table(help="In any of those formats. Default: JSONL on stdout.")] = None,
+    text_column: Annotated[str | None, _table(help="Default: the column named text, or the only one.")] = None,
+    encoding: Annotated[str | None, _table(help="For a file that is not Unicode, such as cp1252.")] = None,
+    sheet: Annotated[str | None, _table(help="The sheet of an xlsx file.")] = None,
+    overwrite: Annotated[bool, _table("--overwrite", help="Replace an output that is not this job's own.")] = False,
+    revision: Annotated[str | None, _model("A branch, tag or commit on the hub.")] = None,
+    base: Annotated[str | None, _model("For an adapter: another copy of its base, such as a 4-bit one.")] = None,
+    backend: Backend = "auto",
+    dtype: Dtype = "auto",
+    codes: Annotated[str | None, _model("words or letters. Default: the checkpoint's, else words.")] = None,
+    layout: Annotated[str | None, _model("text-first or schema-first. Default: the checkpoint's.")] = None,
+    temperature: Annotated[float | None, _model("Divides the logits. Default: the checkpoint's, else 1.")] = None,
+    max_input_tokens: Annotated[int | None, _model("Default: the checkpoint's limit, else the window.")] = None,
+    truncate: Annotated[bool, Option("--truncate", help="Cut a text that is too long, and flag it.")] = False,
+) -> None:
+    """Answer a schema's questions about one text, or about every row of a table."""
+    if (text is None) == (source is None):
+        raise InputError("Give either a text or --input with a table.")
+    if text is not None and (output or text_column or encoding or sheet or overwrite):
+        raise InputError("--output, --text-column, --encoding, --sheet and --overwrite are for tables. Add --input.")
+    # Whatever can be refused without the model is refused before it loads.
+    schema = read_schema(schema_file) if schema_file else None
+    if text is not None:
+        text = as_string(sys.stdin.buffer.read().decode(errors="surrogateescape") if text == "-" else text)
+    elif source != "-" and not Path(str(source)).exists():
+        raise InputError(f"Cannot read {source}: there is no such file.")
+
+    scorer = ParallelScorer(
+        model,
+        None,
+        revision,
+        max_input_tokens,
+        temperature,
+        backend,
+        dtype,
+        codes,
+        base=base,
+        layout=layout,
+        truncate=truncate,
+    )
+    if text is not None:
+        result = scorer.score(text, schema)
+        if as_json or not sys.stdout.isatty():
+            print(json.dumps(result, indent=2))
+        else:
+            show_result(result, scorer.questions(schema), Console())
+        return
+
+    from nimble_core.tables import score_table
+
+    with progress_bar("Scoring", show=output is not None or not sys.stdout.isatty()) as on_progress:
+        summary = score_table(
+            scorer,
+            schema,
+            str(source),
+            output,
+            text_column=text_column,
+            encoding=encoding,
+            sheet=sheet,
+            overwrite=overwrite,
+            on_progress=on_progress,
+        )
+    notes = [f"Rows: {summary.rows}", f"errors: {summary.errors}"]
+    notes += [f"kept from an earlier run: {summary.resumed}"] * bool(summary.resumed)
+    notes += [f"{name!r} is written as {new!r}, as the input has that name" for name, new in summary.renamed.items()]
+    print("; ".join(notes) + ".", file=sys.stderr)

@@ -1,0 +1,71 @@
+"""The torch backend's fast paths, each against the obvious way, and the GPU's shared steps run on the CPU."""
+
+import random
+
+import pytest
+import torch
+from oracle import largest_gap, load_plain, plain_logits, random_tree
+
+from nimble_backends.torch import attention, attention_layer, runner, weights
+from nimble_backends.torch.buckets import bucket, pad_to_buckets
+from nimble_backends.torch.linear import Linear
+from nimble_core import ParallelScorer
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 2e-2)])
+@pytest.mark.parametrize("rows", [1, 7, 300])
+def test_prepacked_products(dtype, tolerance, rows):
+    torch.manual_seed(0)
+    x, weight, bias = (torch.randn(size).to(dtype) / 3 for size in ((rows, 70), (45, 70), (45,)))
+    assert (Linear(weight, bias)(x) - (x.double() @ weight.double().T + bias)).abs().max() < tolerance
+    assert (Linear(weight)(x) - x.double() @ weight.double().T).abs().max() < tolerance
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3", "qwen3.5"])
+def test_fused_attention_on_padded_passes_matches_the_oracle(tiny, family, monkeypatch):
+    backend = ParallelScorer(tiny(family), backend="cpu", dtype="float32").backend
+    monkeypatch.setattr(attention_layer, "tree_attention", attention.FusedAttention)
+    monkeypatch.setattr(attention, "_FUSED_BLOCK", 96)
+
+    def padded(packed, past, save):
+        packed, memory = pad_to_buckets(packed, past.memory)
+        return backend.runner.decoder.forward(packed, past._replace(memory=memory), save)
+
+    backend.runner.forward = padded
+    rng, earlier = random.Random(0), []
+    for _ in range(3):
+        tree = random_tree(rng, earlier)
+        got = [reading.logits for reading in backend.read(tree)]
+        assert largest_gap(got, plain_logits(load_plain(tiny(family)), tree)) < 1e-4
+        earlier += tree
+
+
+def test_buckets_are_few_and_waste_little():
+    sizes = {size: bucket(size, 32, 16) for size in range(1, 4097)}
+    assert all(size <= padded < size + max(32, size / 16) for size, padded in sizes.items())
+    assert len(set(sizes.values())) == 64
+
+
+def test_the_last_layer_works_only_on_tokens_that_are_read(tiny, schema, monkeypatch):
+    scorer, rows, multiply = ParallelScorer(tiny("llama"), backend="cpu"), [], Linear.__call__
+    monkeypatch.setattr(Linear, "__call__", lambda self, x: rows.append(len(x)) or multiply(self, x))
+    tokens = scorer.score("My parcel never came", schema)["metrics"]["computed_tokens"]
+    assert rows[-5:] == [tokens, 3, 3, 3, 3]  # keys and values; then queries, output and the two of the MLP
+
+
+def test_200_fields_keep_no_recurrent_state_of_their_own(tiny, monkeypatch):
+    scorer, made, save = ParallelScorer(tiny("qwen3.5"), backend="cpu"), [], runner._saved
+    monkeypatch.setattr(runner, "_saved", lambda *arguments: made.append(save(*arguments)) or made[-1])
+    schema = {f"f{i}": {"type": "boolean", "description": f"{i} is the number of the order?"} for i in range(200)}
+    assert len(scorer.score("My parcel never came", schema)["output"]) == 200
+    assert len(made) < 30
+    assert made[0].nbytes > made[0].memory.nbytes + 3 * 4 * 32 * 16 * 4  # three layers' states count too
+
+
+def test_vision_weights_are_never_read(tiny, monkeypatch):
+    names, read = [], weights.read_tensor
+    monkeypatch.setattr(
+        weights, "read_tensor", lambda file, name, device: names.append(name) or read(file, name, device)
+    )
+    ParallelScorer(tiny("qwen3.5"), backend="cpu")
+    assert len(names) > 40 and all(name.startswith(("model.language_model.", "lm_head.")) for name in names)
