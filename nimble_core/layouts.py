@@ -66,11 +66,9 @@ def reply_around(form: PromptFormat, question: Question) -> tuple[str, str]:
     words = form.wording
     if form.layout == "nimble":
         return "", ""
-    if form.codes == "letters":
-        return words.letter_reply, ""
-    if question.kind == "boolean":
-        return words.yes_no_reply.format(description=question.description), ""
-    return words.reply.format(description=question.description), words.reply_end
+    replies = {"enum": words.enum_reply, "score": words.score_reply, "boolean": words.boolean_reply}
+    before, _, after = (words.letter_reply if form.codes == "letters" else replies[question.kind]).partition("{code}")
+    return before, after
 
 
 def choice_words(words: Wording, question: Question) -> list[str]:
@@ -84,19 +82,19 @@ def choice_words(words: Wording, question: Question) -> list[str]:
 
 def _ask(form: PromptFormat, question: Question, codes: Sequence[str]) -> str:
     words = form.wording
-    lettered = form.codes == "letters"
-    notes = [words.note.format(description=c.description) if c.description else "" for c in question.choices]
-    template = words.letter_option if lettered else words.option
-    options = [
-        template.format(code=code, label=label, note=note)
-        for code, label, note in zip(codes, choice_words(words, question), notes, strict=True)
-    ]
-    if question.kind == "boolean" and not lettered:
-        described = "".join(f"{code}{note}\n" for code, note in zip(codes, notes, strict=True) if note)
-        return words.yes_no_question.format(description=question.description, notes=described)
-    template = words.letter_question if lettered else words.question
-    separator = "\n" if lettered or any(notes) else words.option_separator
-    return template.format(description=question.description, options=separator.join(options))
+    choices = list(zip(codes, choice_words(words, question), (c.description for c in question.choices), strict=True))
+    if form.codes == "letters":
+        lines = (
+            words.letter_option.format(code=code, label=label) + (words.letter_note.format(description=note) if note else "")
+            for code, label, note in choices
+        )
+        return words.letter_question.format(description=question.description, options="\n".join(lines))
+    templates = {"enum": words.enum_question, "score": words.score_question, "boolean": words.boolean_question}
+    return templates[question.kind].format(
+        description=question.description,
+        options=words.option_separator.join(words.option.format(label=label) for _, label, _ in choices),
+        notes="".join(words.note.format(label=label, description=note) for _, label, note in choices if note),
+    )
 
 
 def _nimble_script(form: PromptFormat, questions: Sequence[Question], codes: Sequence[Sequence[str]]) -> Script:

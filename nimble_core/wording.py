@@ -7,6 +7,8 @@ from dataclasses import dataclass
 class Wording:
     """Templates for `str.format`. Users' text only ever fills their slots.
 
+    A reply is the opening of the model's own turn. It has the one slot `{code}`.
+
     The text that follows the user's text ends in a space, where tokens never join: so each field's question is
     tokenised once, apart from any text.
     """
@@ -15,22 +17,24 @@ class Wording:
     before_text: str = "Text: "
     after_text: str = "\n\nQuestion: "
 
-    # Questions about enums and scores, and booleans under letter codes
-    question: str = "{description}\n\nOptions:\n{options}\n\nAnswer with one of the options."
-    option: str = "- {label}{note}"
-    option_separator: str = "\n"
-    note: str = ": {description}"
-    reply: str = 'The answer is "'
-    reply_end: str = '"'
-    letter_question: str = "{description}\n\nOptions:\n{options}\n\nAnswer with the option's code."
-    letter_option: str = "{code}. {label}{note}"
-    letter_reply: str = "Answer: "
-
-    # Booleans under word codes. `notes` has a line for each described answer.
-    yes_no_question: str = "{description}\n{notes}Answer Yes or No."
-    yes_no_reply: str = ""
+    # Under word codes. `notes` has a `note` for each choice that is described.
+    option: str = "{label}"
+    option_separator: str = ", "
+    note: str = "\n{label}: {description}"
+    enum_question: str = "{description} (for example {options}, etc.){notes}"
+    enum_reply: str = "Category: {code}"
+    score_question: str = "{description} (for example {options}, etc.)"
+    score_reply: str = 'The answer is "{code}"'
+    boolean_question: str = "{description}{notes}\nAnswer Yes or No."
+    boolean_reply: str = "{code}"
     yes: str = "Yes"
     no: str = "No"
+
+    # Under letter codes, for every type
+    letter_option: str = "{code}. {label}"
+    letter_note: str = ": {description}"
+    letter_question: str = "{description}\n\nOptions:\n{options}\n\nAnswer with the option's code."
+    letter_reply: str = "Answer: {code}"
 
     # The schema-first layout lists every question, then gives the text and one field's marker.
     schema_opening: str = "You will be asked one of these questions about a text.\n\n{questions}\n\n"

@@ -36,6 +36,7 @@ _ROLES = {
 class Patch:
     """What an adapter does to one base tensor."""
 
+    rank: int
     scale: float
     transposed: bool = False  # the base tensor is [in, out]
     tensors: dict[str, str] = field(default_factory=dict)  # role -> name in the adapter's file
@@ -74,7 +75,7 @@ def read_patches(adapter: Path, base: Mapping[str, Sequence[int]]) -> dict[str, 
                 f"Adapter {adapter}: tensor {name!r} matches no module of the base model. "
                 "Check base_model_name_or_path in its adapter_config.json."
             )
-        patch = patches.setdefault(target, Patch(_scale(config, module.removeprefix("base_model.model."))))
+        patch = patches.setdefault(target, Patch(*_rank_and_scale(config, module.removeprefix("base_model.model."))))
         patch.transposed |= "lora_embedding" in end or (role == "a" and bool(config.get("fan_in_fan_out")))
         patch.tensors[role] = name
     for target, patch in patches.items():
@@ -96,14 +97,14 @@ def _check_supported(adapter: Path, config: Mapping[str, Any]) -> None:
         raise ModelError(f"Adapter {adapter} uses {refused[0]}, which cannot be scored exactly. Merge it with PEFT.")
 
 
-def _scale(config: Mapping[str, Any], module: str) -> float:
+def _rank_and_scale(config: Mapping[str, Any], module: str) -> tuple[int, float]:
     def setting(patterns: str, key: str) -> float:
         by_pattern = (config.get(patterns) or {}).items()
         matches = (value for pattern, value in by_pattern if re.fullmatch(rf"(.*\.)?({pattern})", module))
         return float(next(matches, config.get(key, 8)))  # PEFT's default for both
 
     rank = setting("rank_pattern", "r")
-    return setting("alpha_pattern", "lora_alpha") / (math.sqrt(rank) if config.get("use_rslora") else rank)
+    return int(rank), setting("alpha_pattern", "lora_alpha") / (math.sqrt(rank) if config.get("use_rslora") else rank)
 
 
 def _fits(patch: Patch, shapes: Mapping[str, tuple[int, ...]], base: tuple[int, ...]) -> bool:
@@ -112,9 +113,9 @@ def _fits(patch: Patch, shapes: Mapping[str, tuple[int, ...]], base: tuple[int, 
         return False
     if found.keys() <= {"whole", "shift"}:
         return True
-    if len(base) != 2 or not found.get("a"):
+    if len(base) != 2:
         return False
     outputs, inputs = reversed(base) if patch.transposed else base
-    rank = found["a"][0]
+    rank = patch.rank
     lengths = found.get("magnitude", (outputs,))
-    return (found["a"], found.get("b"), lengths) == ((rank, inputs), (outputs, rank), (outputs,))
+    return (found.get("a"), found.get("b"), lengths) == ((rank, inputs), (outputs, rank), (outputs,))

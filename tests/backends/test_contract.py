@@ -44,11 +44,18 @@ def test_matches_the_oracle(tiny, backend_name, family, pass_tokens):
 
 
 @pytest.mark.parametrize(
-    "family", [family for family in TUNED_FAMILIES + PLAIN_FAMILIES if family not in MAIN_FAMILIES]
+    "family", [family for family in TUNED_FAMILIES if family not in MAIN_FAMILIES]
 )
-def test_other_models_match_the_oracle(tiny, torch_device, family):
+def test_rarer_settings_match_the_oracle(tiny, backend_name, family):
+    backend = open_tiny(tiny(family), backend_name)
+    assert isinstance(backend, TreeBackend)
+    check_random_trees(backend, load_plain(tiny(family)), seed=family)
+
+
+@pytest.mark.parametrize("family", PLAIN_FAMILIES)
+def test_other_families_match_the_oracle(tiny, torch_device, family):
     backend = open_tiny(tiny(family), torch_device)
-    assert isinstance(backend, PlainBackend if family in PLAIN_FAMILIES else TreeBackend)
+    assert isinstance(backend, PlainBackend)
     check_random_trees(backend, load_plain(tiny(family)), seed=family)
 
 

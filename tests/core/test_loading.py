@@ -8,6 +8,7 @@ import psutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from tiny_adapters import edit_json
 
 from nimble_core import CudaCandidateScorer, InputError, ModelError, ParallelScorer, SchemaError
 
@@ -15,11 +16,6 @@ from nimble_core import CudaCandidateScorer, InputError, ModelError, ParallelSco
 @pytest.fixture
 def copy(tiny, tmp_path):
     return lambda family="llama": shutil.copytree(tiny(family), tmp_path / family)
-
-
-def edit_config(folder, **changes):
-    config = folder / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | changes))
 
 
 def drop_a_tensor(folder):
@@ -39,8 +35,8 @@ def drop_a_tensor(folder):
         (lambda folder: (folder / "model.safetensors").write_bytes(b"cut short"), "Cannot read the weights"),
         (lambda folder: [file.unlink() for file in folder.glob("tokenizer*")], "tokenizer"),
         (drop_a_tensor, "lack '.*1.mlp"),
-        (lambda folder: edit_config(folder, model_type="unheard_of"), "unheard_of"),
-        (lambda folder: edit_config(folder, architectures=["BertForMaskedLM"]), "not a causal language model"),
+        (lambda folder: edit_json(folder / "config.json", model_type="unheard_of"), "unheard_of"),
+        (lambda folder: edit_json(folder / "config.json", architectures=["BertForMaskedLM"]), "not a causal language model"),
     ],
 )
 def test_a_broken_model_gets_one_clear_line(copy, family, damage, message):

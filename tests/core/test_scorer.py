@@ -89,7 +89,7 @@ def test_logits_that_would_tie_in_bfloat16_stay_apart(tmp_path, family):
     weights = load_file(folder / "model.safetensors")
     head = next(tensor for name, tensor in weights.items() if name.endswith(("embed_tokens.weight", "wte.weight")))
     head[898] = head[899] = head[898] * 20
-    head[898, 0], head[899, 0] = 0, 2**-12
+    head[898, :8], head[899, :8] = 0, 2**-11
     save_file(weights, folder / "model.safetensors")
     scorer = ParallelScorer(folder, backend="cpu", dtype="bfloat16")
     (prompt,) = scorer.prompts(TEXT, {"on": {"type": "boolean"}})

@@ -53,7 +53,7 @@ def test_transformers_peers_match_the_oracle(bench_model, family, name):
     check(bench_model(family), name, "cpu", 1e-4)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["transformers-cached", "transformers-per-field"])
 def test_transformers_peers_match_the_oracle_on_cuda(bench_model, name):
     check(bench_model("qwen3.5"), name, "cuda", 1e-2)

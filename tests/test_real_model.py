@@ -1,0 +1,53 @@
+"""The demo's model, with real weights."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from oracle import largest_gap, load_plain, plain_logits
+
+from nimble_core import ParallelScorer, read_schema
+
+pytestmark = pytest.mark.hub
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="module")
+def demo():
+    return ParallelScorer("HuggingFaceTB/SmolLM2-1.7B-Instruct")
+
+
+def test_the_demo_is_right(demo):
+    result = demo.score((EXAMPLES / "ticket.txt").read_text().strip(), read_schema(EXAMPLES / "ticket.json"))
+    assert result["output"] == {"team": "billing", "refund": True, "mood": 2}
+
+
+def test_yes_and_no(demo):
+    lamp = {"on": {"type": "boolean", "description": "Is the lamp on?"}}
+    results = demo.score_many(["The lamp is on.", "The lamp is off."], lamp)
+    assert [result["output"]["on"] for result in results] == [True, False]
+
+
+def test_the_model_would_itself_write_one_of_the_candidates(demo):
+    schema = {"team": {"type": "enum", "description": "Which team should handle this?", "choices": ["shipping", "billing"]}}
+    (prompt,) = demo.prompts("My parcel never came", schema)
+    with torch.no_grad():
+        logits = load_plain(demo.checkpoint.weights, torch.bfloat16)(torch.tensor([prompt.token_ids])).logits
+    assert logits[0, -1].float().softmax(0)[list(prompt.candidate_ids)].sum() > 0.5
+    assert demo.score("My parcel never came", schema)["output"] == {"team": "shipping"}
+
+
+def test_exactness_on_real_weights():
+    exact, fast = (ParallelScorer(SMALL, backend="cpu", dtype=dtype) for dtype in ("float32", "bfloat16"))
+    texts = [line.partition(",")[2] + "." for line in (EXAMPLES / "tickets.csv").read_text().splitlines()[1:]]
+    prompts = [prompt for text in texts for prompt in exact.prompts(text, read_schema(EXAMPLES / "ticket.json"))]
+
+    def probabilities(rows):
+        return [torch.tensor(row).softmax(0).tolist() for row in rows]
+
+    want = probabilities(plain_logits(load_plain(exact.checkpoint.weights), prompts))
+    theirs = probabilities(plain_logits(load_plain(exact.checkpoint.weights, torch.bfloat16), prompts))
+    assert largest_gap(probabilities(exact.read(prompts)), want) < 1e-4
+    assert largest_gap(probabilities(fast.read(prompts)), want) <= largest_gap(theirs, want)
