@@ -66,8 +66,8 @@ def reply_around(form: PromptFormat, question: Question) -> tuple[str, str]:
     words = form.wording
     if form.layout == "nimble":
         return "", ""
-    replies = {"enum": words.enum_reply, "score": words.score_reply, "boolean": words.boolean_reply}
-    before, _, after = (words.letter_reply if form.codes == "letters" else replies[question.kind]).partition("{code}")
+    reply = words.boolean_reply if question.kind == "boolean" else words.reply
+    before, _, after = (words.letter_reply if form.codes == "letters" else reply).partition("{code}")
     return before, after
 
 
@@ -77,7 +77,8 @@ def choice_words(words: Wording, question: Question) -> list[str]:
         return [words.yes if choice.value else words.no for choice in question.choices]
     labels = [choice.label for choice in question.choices]
     spaced = [" ".join(label.replace("_", " ").split()) for label in labels]
-    return spaced if all(spaced) and len(set(spaced)) == len(labels) else labels
+    written = [label[:1].upper() + label[1:] for label in spaced]
+    return written if all(written) and len(set(written)) == len(labels) else labels
 
 
 def _ask(form: PromptFormat, question: Question, codes: Sequence[str]) -> str:
@@ -89,10 +90,9 @@ def _ask(form: PromptFormat, question: Question, codes: Sequence[str]) -> str:
             for code, label, note in choices
         )
         return words.letter_question.format(description=question.description, options="\n".join(lines))
-    templates = {"enum": words.enum_question, "score": words.score_question, "boolean": words.boolean_question}
-    return templates[question.kind].format(
+    return (words.boolean_question if question.kind == "boolean" else words.question).format(
         description=question.description,
-        options=words.option_separator.join(words.option.format(label=label) for _, label, _ in choices),
+        options=words.option_separator.join(label for _, label, _ in choices),
         notes="".join(words.note.format(label=label, description=note) for _, label, note in choices if note),
     )
 

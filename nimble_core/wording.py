@@ -17,18 +17,16 @@ class Wording:
     before_text: str = "Text: "
     after_text: str = "\n\nQuestion: "
 
-    # Under word codes. `notes` has a `note` for each choice that is described.
-    option: str = "{label}"
+    # Under word codes. `notes` has a `note` for each choice that is described. Small models follow the order of a
+    # formal list more than the text, and so choices are given in passing.
+    question: str = "{description} (such as {options}, etc.){notes}"
     option_separator: str = ", "
     note: str = "\n{label}: {description}"
-    enum_question: str = "{description} (for example {options}, etc.){notes}"
-    enum_reply: str = "Category: {code}"
-    score_question: str = "{description} (for example {options}, etc.)"
-    score_reply: str = 'The answer is "{code}"'
-    boolean_question: str = "{description}{notes}\nAnswer Yes or No."
-    boolean_reply: str = "{code}"
-    yes: str = "Yes"
-    no: str = "No"
+    reply: str = 'The best fit for this text would be "{code}"'
+    boolean_question: str = "{description}{notes}"
+    boolean_reply: str = "The answer is {code}"
+    yes: str = "yes"
+    no: str = "no"
 
     # Under letter codes, for every type
     letter_option: str = "{code}. {label}"
