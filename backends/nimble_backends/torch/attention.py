@@ -11,6 +11,7 @@ from torch import Tensor
 from nimble_backends.torch.packing import Packed
 
 _CPU_BLOCK = 128
+_KEY_STEP = 32  # hidden keys fill a block to whole vectors, and leave oneDNN fewer shapes to compile
 _FUSED_BLOCK = 512
 
 
@@ -63,8 +64,9 @@ class GatheredAttention:
             keys = np.flatnonzero(needed)
             masked = keys[np.logical_or.accumulate(~common[keys])]
             edges = np.flatnonzero(np.diff(needed, prepend=False, append=False)).reshape(-1, 2).tolist()
-            bias = _bias(packed, rows[part], torch.from_numpy(masked), window, dtype)
-            self.blocks.append(_Block(part, [slice(*edge) for edge in edges], bias[:, None]))
+            filler = min(-len(keys) % _KEY_STEP, len(needed))
+            bias = F.pad(_bias(packed, rows[part], torch.from_numpy(masked), window, dtype), (0, filler), value=-torch.inf)
+            self.blocks.append(_Block(part, [*(slice(*edge) for edge in edges), slice(filler)], bias[:, None]))
 
     def __call__(self, queries: Tensor, memory: Tensor) -> Tensor:
         heads, size = memory.shape[1], memory.shape[3]
@@ -76,7 +78,7 @@ class GatheredAttention:
             rows, _, masked = block.bias.shape
             if masked:
                 scores.unflatten(1, (rows, -1))[..., -masked:].add_(block.bias)
-            outputs.append((scores.softmax(-1) @ values).unflatten(1, (rows, -1)).transpose(0, 1))
+            outputs.append((torch.softmax(scores, -1, out=scores) @ values).unflatten(1, (rows, -1)).transpose(0, 1))
         return torch.cat(outputs).flatten(1, 2)
 
 

@@ -7,9 +7,11 @@ from torch import Tensor
 from nimble_backends.families import Config
 from nimble_backends.torch.delta_rule import DeltaRule
 from nimble_backends.torch.packing import Packed
-from nimble_backends.torch.pointwise import fused, rms_norm
+from nimble_backends.torch.pointwise import fused, inverse_length, rms_norm
 from nimble_backends.torch.weights import Weights
 from nimble_core.errors import ModelError
+
+_LENGTH_EPS = 1e-6
 
 
 class DeltaLayer:
@@ -51,24 +53,39 @@ def _prepare(
     key_shape: tuple[int, int],
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Convolve each token with its own ancestors, and return q, k, v, log alpha and beta."""
-    mixed = rows[rows.shape[0] - history.shape[0] :] * taps[-1]  # [T, C]
-    for place, tap in enumerate(taps[:-1]):
-        mixed.addcmul_(rows.index_select(0, history[:, place]), tap)
-    mixed = F.silu(mixed)
+    mixed = F.silu((_convolve if rows.is_cuda else _convolve_runs)(rows, history, taps).float(), inplace=True)  # [T, C]
     heads, width = len(rate), key_shape[0] * key_shape[1]
     q, k = (mixed[:, start : start + width].unflatten(1, key_shape) for start in (0, width))
     v = mixed[:, 2 * width :].unflatten(1, (heads, -1))
-    q = q * (_inverse_length(q) * key_shape[1] ** -0.5)
-    k = k * _inverse_length(k)
+    q = q * (inverse_length(q, _LENGTH_EPS) * key_shape[1] ** -0.5)
+    k = k * inverse_length(k, _LENGTH_EPS)
     log_alpha = rate * F.softplus(gates[:, -2 * heads : -heads] + rate_bias)
-    return q.to(rows.dtype), k.to(rows.dtype), v.to(rows.dtype), log_alpha, gates[:, -heads:].float().sigmoid()
+    dtype = rows.dtype if rows.is_cuda else torch.float32  # what the rule multiplies in
+    return q.to(dtype), k.to(dtype), v.to(dtype), log_alpha, gates[:, -heads:].float().sigmoid()
 
 
-def _inverse_length(x: Tensor) -> Tensor:
-    return (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square() + 1e-6).rsqrt()
+def _convolve(rows: Tensor, history: Tensor, taps: tuple[Tensor, ...], own: Tensor | None = None) -> Tensor:
+    """Sum each token's `own` row, by default the last rows, and its history's, in float32."""
+    mixed = (rows[rows.shape[0] - history.shape[0] :] if own is None else own) * taps[-1]
+    for place, tap in enumerate(taps[:-1]):
+        mixed = mixed + rows[history[:, place]] * tap
+    return mixed
+
+
+def _convolve_runs(rows: Tensor, history: Tensor, taps: tuple[Tensor, ...]) -> Tensor:
+    """The same, for a CPU: convolve the rows as one sequence, then redo the few tokens at the start of a branch."""
+    count, width = history.shape
+    first = len(rows) - count
+    kernel = torch.stack(taps, 1).to(rows.dtype)[:, None, None]  # [C, 1, 1, W + 1]
+    line = rows[None, None, first - width :].permute(0, 3, 1, 2)  # channels last, which oneDNN reads with no copy
+    mixed = F.conv2d(line, kernel, groups=len(kernel))[0, :, 0].T
+    in_line = torch.arange(first - width, len(rows) - 1).unfold(0, width, 1)
+    (redo,) = (history != in_line).any(1).nonzero(as_tuple=True)
+    mixed[redo] = _convolve(rows, history[redo], taps, rows[first + redo]).to(rows.dtype)
+    return mixed
 
 
 @fused
 def _finish(mixed: Tensor, gates: Tensor, norm: Tensor, eps: float) -> Tensor:
     normed = rms_norm(mixed, norm, eps).flatten(1)
-    return (normed * F.silu(gates[:, : normed.shape[1]].float())).to(mixed.dtype)
+    return normed.mul_(F.silu(gates[:, : normed.shape[1]].float())).to(gates.dtype)

@@ -37,6 +37,8 @@ def delta_rule(packed: Packed) -> DeltaRule:
 
 
 class ChunkedDeltaRule:
+    """In float32: a CPU rounds each bfloat16 product's result, which loses more than transformers does."""
+
     def __init__(self, packed: Packed) -> None:
         self.chunks: list[list[int]] = [chunk for chunk in packed.chunks.tolist() if chunk[1]]  # less the filler
         self.saved: list[int] = packed.saved_slots.tolist()
@@ -52,31 +54,29 @@ class ChunkedDeltaRule:
     def __call__(
         self, q: Tensor, k: Tensor, v: Tensor, log_alpha: Tensor, beta: Tensor, entries: Tensor
     ) -> tuple[Tensor, Tensor]:
-        dtype, heads = v.dtype, v.shape[1]
+        q, k, v, heads = q.float(), k.float(), v.float(), v.shape[1]
         if heads != k.shape[1]:
             q, k = (x.repeat_interleave(heads // x.shape[1], 1) for x in (q, k))
         logs = (self.above @ log_alpha[self.rows]).mT.contiguous()  # [N, H, c]
         betas = (beta[self.rows] * self.real[..., None]).mT
         states = dict(enumerate(entries))
         outputs = []
-        for index, (_, length, source, _) in enumerate(self.chunks):
-            rows, log, state = self.rows[index], logs[index], states[source]
-            both = torch.cat([k[rows].transpose(0, 1), q[rows].transpose(0, 1)], 1)  # [H, 2c, dk]
-            keys = both[:, :CHUNK].contiguous()
-            decay = (log[:, :, None] - log[:, None]).clamp(-60, 0).exp() * self.above[index]  # [H, c, c]
-            kk, qk = ((both @ keys.mT).unflatten(1, (2, CHUNK)) * decay[:, None]).unbind(1)
-            ks, qs = ((both @ state.to(dtype)).unflatten(1, (2, CHUNK)) * log.exp()[:, None, :, None]).unbind(1)
-            solved = torch.linalg.solve_triangular(
-                kk * betas[index, :, :, None], betas[index].diag_embed(), upper=False, unitriangular=True
-            )
-            updates = solved.to(dtype) @ (v[rows].transpose(0, 1) - ks).to(dtype)  # [H, c, dv]
-            outputs.append((qs + qk.to(dtype) @ updates)[:, :length].transpose(0, 1))
+        for index, (first, length, source, _) in enumerate(self.chunks):
+            rows = slice(first, first + CHUNK) if length == CHUNK else self.rows[index]
+            log, rate, state = logs[index], betas[index], states[source]
+            queries, keys, values = (x[rows].transpose(0, 1) for x in (q, k, v))  # [H, c, d]
+            decay = (log[:, :, None] - log[:, None]).clamp_(-60, 0).exp_().mul_(self.above[index])  # [H, c, c]
+            system = (keys @ keys.mT).mul_(decay).mul_(rate[:, :, None])
+            solved = torch.linalg.solve_triangular(system, rate.diag_embed(), upper=False, unitriangular=True)
+            total = log.exp()[:, :, None]
+            updates = solved @ torch.addcmul(values, keys @ state, total, value=-1)  # [H, c, dv]
+            output = (queries @ state).mul_(total).baddbmm_((queries @ keys.mT).mul_(decay), updates)
+            outputs.append(output[:, :length].transpose(0, 1))
             slot = len(entries) + index
             if slot in self.last_use or slot in self.saved:
-                written = (keys * decay[:, -1, :, None]).to(dtype).mT @ updates
-                states[slot] = torch.addcmul(written, state, log[:, -1, None, None].exp())
+                states[slot] = (state * total[:, -1:]).baddbmm_((keys * decay[:, -1, :, None]).mT, updates)
             if self.last_use[source] == index and source not in self.saved:
                 del states[source]
         saved = torch.stack([states[slot] for slot in self.saved]) if self.saved else entries[:0]
         outputs.append(torch.zeros_like(v[sum(map(len, outputs)) :]))  # filler tokens are in no chunk
-        return torch.cat(outputs).to(dtype), saved
+        return torch.cat(outputs), saved

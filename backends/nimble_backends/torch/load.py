@@ -7,6 +7,7 @@ import torch
 
 from nimble_backends.families import read_config, tuned_family
 from nimble_backends.memory import check_memory
+from nimble_backends.torch.allocator import reuse_freed_memory
 from nimble_backends.torch.cuda_graphs import GraphedForward
 from nimble_backends.torch.decoder import Decoder
 from nimble_backends.torch.linear import cpu_has_bfloat16
@@ -42,6 +43,8 @@ def load(checkpoint: Checkpoint, options: BackendOptions, *, streamed: bool = Fa
         decoder = Decoder(config, family, weights, tied)
     except torch.OutOfMemoryError:
         raise ModelError(f"Model {checkpoint.name!r} does not fit in the GPU's memory. Use a smaller one.") from None
+    if device.type == "cpu" and not streamed:
+        reuse_freed_memory()
     forward = GraphedForward(decoder) if device.type == "cuda" else None
     runner = TorchRunner(decoder, _PASS_TOKENS[device.type], forward)
     return TreeBackend(runner, device.type, precision, options.cache_bytes)

@@ -37,20 +37,27 @@ def fused(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
-    return F.rms_norm(x.float(), weight.shape, weight, eps)
+    x = x.float()
+    return (x * inverse_length(x, eps * len(weight))).mul_(weight * len(weight) ** 0.5)
+
+
+def inverse_length(x: Tensor, eps: float) -> Tensor:
+    """Return 1 / sqrt(|x|² + eps) in one pass over x. On a CPU, `F.rms_norm` makes a tensor of the squares."""
+    length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    return (length * length).add_(eps).rsqrt_()
 
 
 @fused
 def add_and_norm(update: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
-    """Return the new residual, in float32, and its norm, in the dtype of `update`."""
-    residual = residual + update
+    """Return the new residual, in float32, and its norm, in the dtype of `update`, which is used up."""
+    residual = update.float().add_(residual)
     return residual, rms_norm(residual, weight, eps).to(update.dtype)
 
 
 @fused
 def gate(both: Tensor, activation: str) -> Tensor:
     opening, value = both.chunk(2, -1)
-    return (F.silu(opening) if activation == "silu" else F.gelu(opening, approximate="tanh")) * value
+    return (F.silu(opening) if activation == "silu" else F.gelu(opening, approximate="tanh")).mul_(value)
 
 
 @fused
@@ -61,4 +68,4 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor, norm: Tensor | None, eps: float)
     turned = heads[..., :size].roll(size // 2, -1)
     if size < x.shape[-1]:
         turned, sin = F.pad(turned, (0, x.shape[-1] - size)), F.pad(sin, (0, x.shape[-1] - size))
-    return torch.addcmul(heads * cos, turned, sin).to(x.dtype)
+    return (heads * cos).addcmul_(turned, sin).to(x.dtype)

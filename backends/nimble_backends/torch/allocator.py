@@ -1,0 +1,14 @@
+"""Keeps glibc from handing each layer's activations back to the system, only to fault them in again for the next."""
+
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def reuse_freed_memory() -> None:
+    """Let the whole process serve blocks of up to 32 MiB from its heap, and keep up to 256 MiB of it when freed."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
