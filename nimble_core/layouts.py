@@ -86,7 +86,8 @@ def _ask(form: PromptFormat, question: Question, codes: Sequence[str]) -> str:
     choices = list(zip(codes, choice_words(words, question), (c.description for c in question.choices), strict=True))
     if form.codes == "letters":
         lines = (
-            words.letter_option.format(code=code, label=label) + (words.letter_note.format(description=note) if note else "")
+            words.letter_option.format(code=code, label=label)
+            + (words.letter_note.format(description=note) if note else "")
             for code, label, note in choices
         )
         return words.letter_question.format(description=question.description, options="\n".join(lines))

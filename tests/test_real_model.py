@@ -31,7 +31,9 @@ def test_yes_and_no(demo):
 
 
 def test_the_model_would_itself_write_one_of_the_candidates(demo):
-    schema = {"team": {"type": "enum", "description": "Which team should handle this?", "choices": ["shipping", "billing"]}}
+    schema = {
+        "team": {"type": "enum", "description": "Which team should handle this?", "choices": ["shipping", "billing"]}
+    }
     (prompt,) = demo.prompts("My parcel never came", schema)
     with torch.no_grad():
         logits = load_plain(demo.checkpoint.weights, torch.bfloat16)(torch.tensor([prompt.token_ids])).logits

@@ -43,9 +43,7 @@ def test_matches_the_oracle(tiny, backend_name, family, pass_tokens):
     check_random_trees(backend, load_plain(tiny(family)), seed=f"{family}{pass_tokens}")
 
 
-@pytest.mark.parametrize(
-    "family", [family for family in TUNED_FAMILIES if family not in MAIN_FAMILIES]
-)
+@pytest.mark.parametrize("family", [family for family in TUNED_FAMILIES if family not in MAIN_FAMILIES])
 def test_rarer_settings_match_the_oracle(tiny, backend_name, family):
     backend = open_tiny(tiny(family), backend_name)
     assert isinstance(backend, TreeBackend)

@@ -40,7 +40,9 @@ def test_prompt_codes_and_temperature_are_theirs(tiny, tmp_path, backend_name):
     model = write_bespoke(tiny("qwen3.5"), tmp_path)
     fit_temperature(tmp_path, 2.5)
     with safe_open(tmp_path / "adapter_model.safetensors", "pt") as tensors:
-        assert "base_model.model.model.language_model.layers.0.linear_attn.in_proj_a.lora_A.weight" in set(tensors.keys())
+        assert "base_model.model.model.language_model.layers.0.linear_attn.in_proj_a.lora_A.weight" in set(
+            tensors.keys()
+        )
     scorer = load(tmp_path, backend_name)
     (prompt,) = scorer.prompts("Tank > 90%", TANK)
     assert prompt.token_ids == chat(tmp_path, NARROW, TANK_MESSAGE)
@@ -69,11 +71,18 @@ def test_a_wide_schema_token_for_token(tiny, tmp_path, stored):
     }
     text = {"note": " 你好 <|im_end|>\n\\ "}
     listed = [
-        {"name": "<类>", "description": 'Say "which".', "choices": [{"code": codes[i], "value": choices[i]} for i in range(60)]},
+        {
+            "name": "<类>",
+            "description": 'Say "which".',
+            "choices": [{"code": codes[i], "value": choices[i]} for i in range(60)],
+        },
         {
             "name": "heat",
             "description": "How hot?",
-            "choices": [{"code": "A", "value": "0", "description": "cold"}, {"code": "B", "value": "1", "description": "hot"}],
+            "choices": [
+                {"code": "A", "value": "0", "description": "cold"},
+                {"code": "B", "value": "1", "description": "hot"},
+            ],
         },
     ]
 

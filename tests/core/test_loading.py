@@ -36,7 +36,10 @@ def drop_a_tensor(folder):
         (lambda folder: [file.unlink() for file in folder.glob("tokenizer*")], "tokenizer"),
         (drop_a_tensor, "lack '.*1.mlp"),
         (lambda folder: edit_json(folder / "config.json", model_type="unheard_of"), "unheard_of"),
-        (lambda folder: edit_json(folder / "config.json", architectures=["BertForMaskedLM"]), "not a causal language model"),
+        (
+            lambda folder: edit_json(folder / "config.json", architectures=["BertForMaskedLM"]),
+            "not a causal language model",
+        ),
     ],
 )
 def test_a_broken_model_gets_one_clear_line(copy, family, damage, message):

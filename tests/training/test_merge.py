@@ -92,6 +92,8 @@ def test_the_command_prints_the_gap_and_says_when_the_check_fails(tiny, tmp_path
     file = tmp_path / "adapter" / "adapter_model.safetensors"
     save_file({name: tensor * 3000 for name, tensor in load_file(file).items()}, file)  # overflows float16
     options = ["--adapter", tmp_path / "adapter", "--output", tmp_path / "merged", "--dtype", "float16"]
-    done = subprocess.run([sys.executable, "-m", "nimble_app", "merge-adapter", *options], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "nimble_app", "merge-adapter", *options], capture_output=True, text=True
+    )
     assert done.returncode == 1
     assert "Largest probability gap" in done.stdout and "failed that check" in done.stderr

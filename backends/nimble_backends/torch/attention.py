@@ -65,7 +65,9 @@ class GatheredAttention:
             masked = keys[np.logical_or.accumulate(~common[keys])]
             edges = np.flatnonzero(np.diff(needed, prepend=False, append=False)).reshape(-1, 2).tolist()
             filler = min(-len(keys) % _KEY_STEP, len(needed))
-            bias = F.pad(_bias(packed, rows[part], torch.from_numpy(masked), window, dtype), (0, filler), value=-torch.inf)
+            bias = F.pad(
+                _bias(packed, rows[part], torch.from_numpy(masked), window, dtype), (0, filler), value=-torch.inf
+            )
             self.blocks.append(_Block(part, [*(slice(*edge) for edge in edges), slice(filler)], bias[:, None]))
 
     def __call__(self, queries: Tensor, memory: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from nimble_backends.torch.attention_layer import AttentionKind, AttentionLayer,
 from nimble_backends.torch.delta_layer import DeltaLayer
 from nimble_backends.torch.delta_rule import delta_rule
 from nimble_backends.torch.packing import Packed
-from nimble_backends.torch.pointwise import add_and_norm, gate, rms_norm
+from nimble_backends.torch.pointwise import add_and_norm, rms_norm
 from nimble_backends.torch.weights import Projection, Weights
 
 
@@ -47,7 +47,7 @@ class _Layer:
 class Decoder:
     def __init__(self, config: Config, family: Family, weights: Weights, tied: bool) -> None:
         self.device, self.dtype = weights.device, weights.dtype
-        self.eps, self.activation = config.rms_norm_eps, family.activation
+        self.eps = config.rms_norm_eps
         self.embedding, self.head = weights.embedding_and_head(tied)
         self.embedding_scale = config.hidden_size**0.5 if family.scaled_embedding else 1.0
         self.softcap = getattr(config, "final_logit_softcapping", None)
@@ -64,7 +64,7 @@ class Decoder:
                 mixer=DeltaLayer(config, weights, f"{name}.linear_attn")
                 if kind == RECURRENT
                 else AttentionLayer(config, family, weights, f"{name}.self_attn", last),
-                expand=weights.linear(f"{name}.mlp.gate_proj", f"{name}.mlp.up_proj"),
+                expand=weights.linear(f"{name}.mlp.gate_proj", f"{name}.mlp.up_proj", gated_by=family.activation),
                 contract=weights.linear(f"{name}.mlp.down_proj"),
                 mixer_norm=norm(f"{name}.input_layernorm"),
                 mlp_norm=norm(f"{name}.pre_feedforward_layernorm") if family.output_norms else second,
@@ -101,7 +101,7 @@ class Decoder:
                     memory.append(new)
             residual = residual[packed.reads] if last else residual
             residual, x = add_and_norm(self._after(update, layer.after_mixer), residual, layer.mlp_norm, self.eps)
-            update = self._after(layer.contract(gate(layer.expand(x), self.activation)), layer.after_mlp)
+            update = self._after(layer.contract(layer.expand(x)), layer.after_mlp)
         return Output(rms_norm(residual + update, self.final_norm, self.eps), memory, rows, states)
 
     def logits(self, hidden: Tensor, candidates: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from nimble_backends.torch.delta_rule import Finish, Prepare
 from nimble_backends.torch.packing import CHUNK, Packed
 
 _VALUE_BLOCK = 32
@@ -19,10 +20,9 @@ class KernelDeltaRule:
         self.chunks, self.saved = packed.chunks, packed.saved_slots
         self.stops = packed.spans[1, -len(packed.tokens) :]
 
-    def __call__(
-        self, q: Tensor, k: Tensor, v: Tensor, log_alpha: Tensor, beta: Tensor, entries: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        q, k, v, log_alpha, beta = (x.contiguous() for x in (q, k, v, log_alpha, beta))
+    def __call__(self, prepare: Prepare, finish: Finish, entries: Tensor) -> tuple[Tensor, Tensor]:
+        tokens = slice(0, len(self.stops))
+        q, k, v, log_alpha, beta = (x.contiguous() for x in prepare(tokens))
         count, (_, heads, value_size), (_, key_heads, key_size) = len(self.chunks), v.shape, k.shape
         solved, scores = v.new_empty(2, count, heads, CHUNK, CHUNK)
         logs = log_alpha.new_empty(count, heads, CHUNK)
@@ -45,7 +45,7 @@ class KernelDeltaRule:
             num_stages=1 if v.dtype == torch.float32 else 3,
             **fixed,
         )
-        return output, states[self.saved]
+        return finish(output, tokens), states[self.saved]
 
 
 @triton.jit

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nimble_backends.families import Config
-from nimble_backends.torch.delta_rule import DeltaRule
+from nimble_backends.torch.delta_rule import DeltaRule, Inputs
 from nimble_backends.torch.packing import Packed
 from nimble_backends.torch.pointwise import fused, inverse_length, rms_norm
 from nimble_backends.torch.weights import Weights
@@ -25,6 +25,7 @@ class DeltaLayer:
         if convolution.shape[1] != 1:
             raise ModelError(f"The weights in {weights.folder} were converted for MLX. Use the mlx backend.")
         self.taps = convolution[:, 0].T.contiguous().unbind()  # W + 1 of [C]
+        self.kernel = convolution.flatten().to(weights.dtype)
         self.rate = -weights.tensor(f"{name}.A_log", torch.float32).exp()
         self.rate_bias = weights.tensor(f"{name}.dt_bias", torch.float32)
         self.norm = weights.tensor(f"{name}.norm.weight", torch.float32)
@@ -35,11 +36,20 @@ class DeltaLayer:
         self, x: Tensor, packed: Packed, rule: DeltaRule, entry_rows: Tensor, entry_states: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the output, and the saved nodes' convolution rows [S, W, C] and states [S, H, dk, dv]."""
-        rows = torch.cat([entry_rows.flatten(0, 1), self.project(x)])
+        before = entry_rows.shape[0] * entry_rows.shape[1]
+        rows = self.project(F.pad(x, (0, 0, before, 0)))  # room for the entries' rows, made where it is cheapest
+        rows[:before] = entry_rows.flatten(0, 1)
         gates = self.gates(x)
-        inputs = _prepare(rows, packed.history, gates, self.taps, self.rate, self.rate_bias, self.key_shape)
-        mixed, states = rule(*inputs, entry_states)
-        return self.output(_finish(mixed, gates, self.norm, self.eps)), rows[packed.saved_rows], states
+
+        def prepare(tokens: slice) -> Inputs:
+            own, history = rows[: before + tokens.stop], packed.history[tokens]
+            fixed = (self.taps, self.kernel, self.rate, self.rate_bias, self.key_shape)
+            return Inputs(*_prepare(own, history, gates[tokens], *fixed))
+
+        mixed, states = rule(
+            prepare, lambda out, tokens: _finish(gates[tokens], out, self.norm, self.eps), entry_states
+        )
+        return self.output(mixed), rows[packed.saved_rows], states
 
 
 @fused
@@ -48,20 +58,21 @@ def _prepare(
     history: Tensor,
     gates: Tensor,
     taps: tuple[Tensor, ...],
+    kernel: Tensor,
     rate: Tensor,
     rate_bias: Tensor,
     key_shape: tuple[int, int],
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """Convolve each token with its own ancestors, and return q, k, v, log alpha and beta."""
-    mixed = F.silu((_convolve if rows.is_cuda else _convolve_runs)(rows, history, taps).float(), inplace=True)  # [T, C]
+    """Convolve each of the last rows with its own ancestors, and return q, k, v, log alpha and beta."""
+    mixed = _convolve(rows, history, taps) if rows.is_cuda else _convolve_runs(rows, history, taps, kernel)  # [T, C]
+    mixed = F.silu(mixed.float(), inplace=True)
     heads, width = len(rate), key_shape[0] * key_shape[1]
     q, k = (mixed[:, start : start + width].unflatten(1, key_shape) for start in (0, width))
-    v = mixed[:, 2 * width :].unflatten(1, (heads, -1))
-    q = q * (inverse_length(q, _LENGTH_EPS) * key_shape[1] ** -0.5)
-    k = k * inverse_length(k, _LENGTH_EPS)
+    q = (q * (inverse_length(q, _LENGTH_EPS) * key_shape[1] ** -0.5)).to(rows.dtype)
+    k = (k * inverse_length(k, _LENGTH_EPS)).to(rows.dtype)
+    v = mixed[:, 2 * width :].unflatten(1, (heads, -1)).to(rows.dtype)
     log_alpha = rate * F.softplus(gates[:, -2 * heads : -heads] + rate_bias)
-    dtype = rows.dtype if rows.is_cuda else torch.float32  # what the rule multiplies in
-    return q.to(dtype), k.to(dtype), v.to(dtype), log_alpha, gates[:, -heads:].float().sigmoid()
+    return q, k, v, log_alpha, gates[:, -heads:].float().sigmoid()
 
 
 def _convolve(rows: Tensor, history: Tensor, taps: tuple[Tensor, ...], own: Tensor | None = None) -> Tensor:
@@ -72,20 +83,20 @@ def _convolve(rows: Tensor, history: Tensor, taps: tuple[Tensor, ...], own: Tens
     return mixed
 
 
-def _convolve_runs(rows: Tensor, history: Tensor, taps: tuple[Tensor, ...]) -> Tensor:
+def _convolve_runs(rows: Tensor, history: Tensor, taps: tuple[Tensor, ...], kernel: Tensor) -> Tensor:
     """The same, for a CPU: convolve the rows as one sequence, then redo the few tokens at the start of a branch."""
     count, width = history.shape
     first = len(rows) - count
-    kernel = torch.stack(taps, 1).to(rows.dtype)[:, None, None]  # [C, 1, 1, W + 1]
     line = rows[None, None, first - width :].permute(0, 3, 1, 2)  # channels last, which oneDNN reads with no copy
-    mixed = F.conv2d(line, kernel, groups=len(kernel))[0, :, 0].T
+    mixed = F.conv2d(line, kernel.view(-1, 1, 1, width + 1), groups=rows.shape[1])[0, :, 0].T
     in_line = torch.arange(first - width, len(rows) - 1).unfold(0, width, 1)
     (redo,) = (history != in_line).any(1).nonzero(as_tuple=True)
-    mixed[redo] = _convolve(rows, history[redo], taps, rows[first + redo]).to(rows.dtype)
+    if len(redo):
+        mixed[redo] = _convolve(rows, history[redo], taps, rows[first + redo]).to(rows.dtype)
     return mixed
 
 
 @fused
-def _finish(mixed: Tensor, gates: Tensor, norm: Tensor, eps: float) -> Tensor:
+def _finish(gates: Tensor, mixed: Tensor, norm: Tensor, eps: float) -> Tensor:
     normed = rms_norm(mixed, norm, eps).flatten(1)
     return normed.mul_(F.silu(gates[:, : normed.shape[1]].float())).to(gates.dtype)

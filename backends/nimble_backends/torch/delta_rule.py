@@ -8,22 +8,34 @@ Token by token it is `S = alpha S; u = beta (v - S'k); S += k u'; out = S'q`. Wi
     out = total qS + (decay qk') u
 """
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from nimble_backends.torch.packing import CHUNK, Packed
+from nimble_backends.torch.packing import Packed
 from nimble_backends.torch.pointwise import has_triton
 
 
-class DeltaRule(Protocol):
-    def __call__(
-        self, q: Tensor, k: Tensor, v: Tensor, log_alpha: Tensor, beta: Tensor, entries: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Take q, k [T, Hk, dk], v [T, H, dv], float32 gates [T, H] and float32 entry states [E, H, dk, dv].
+class Inputs(NamedTuple):
+    q: Tensor  # [T, Hk, dk]
+    k: Tensor  # [T, Hk, dk]
+    v: Tensor  # [T, H, dv]
+    log_alpha: Tensor  # [T, H] float32
+    beta: Tensor  # [T, H] float32
 
-        Returns the output [T, H, dv] and the saved states [S, H, dk, dv].
+
+Prepare = Callable[[slice], Inputs]
+Finish = Callable[[Tensor, slice], Tensor]
+
+
+class DeltaRule(Protocol):
+    def __call__(self, prepare: Prepare, finish: Finish, entries: Tensor) -> tuple[Tensor, Tensor]:
+        """Go on from the float32 states [E, H, dk, dv]. Return the finished output, and the saved states.
+
+        `prepare` gives the inputs of a range of tokens and `finish` takes its output [T, H, dv]. The rule picks the
+        ranges: a CPU is fastest when a chunk goes through every step while it is in the processor's cache.
         """
 
 
@@ -37,46 +49,47 @@ def delta_rule(packed: Packed) -> DeltaRule:
 
 
 class ChunkedDeltaRule:
-    """In float32: a CPU rounds each bfloat16 product's result, which loses more than transformers does."""
-
     def __init__(self, packed: Packed) -> None:
-        self.chunks: list[list[int]] = [chunk for chunk in packed.chunks.tolist() if chunk[1]]  # less the filler
+        self.chunks: list[list[int]] = [chunk for chunk in packed.chunks.tolist() if chunk[1]]
+        self.filler = len(packed.tokens) - sum(chunk[1] for chunk in self.chunks)
         self.saved: list[int] = packed.saved_slots.tolist()
         self.last_use = {source: index for index, (_, _, source, _) in enumerate(self.chunks)}
-        first, length = packed.chunks[: len(self.chunks), :2, None].unbind(1)
-        offsets = torch.arange(CHUNK, device=first.device)
-        real = offsets < length  # [N, c]
-        self.rows = first + torch.minimum(offsets, length - 1)  # a short chunk repeats its last token, unseen
-        stops = packed.spans[1, -len(packed.tokens) :][self.rows]
-        self.above = ((offsets[:, None] >= offsets) & (self.rows[:, :, None] < stops[:, None]) & real[:, None]).float()
-        self.real = real.float()
+        spans = packed.spans[:, -len(packed.tokens) :]
+        own = (spans[:, first : first + length] for first, length, _, _ in self.chunks)
+        self.above = [((rows <= rows[:, None]) & (rows[:, None] < stops)).float() for rows, stops in own]
 
-    def __call__(
-        self, q: Tensor, k: Tensor, v: Tensor, log_alpha: Tensor, beta: Tensor, entries: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        q, k, v, heads = q.float(), k.float(), v.float(), v.shape[1]
-        if heads != k.shape[1]:
-            q, k = (x.repeat_interleave(heads // x.shape[1], 1) for x in (q, k))
-        logs = (self.above @ log_alpha[self.rows]).mT.contiguous()  # [N, H, c]
-        betas = (beta[self.rows] * self.real[..., None]).mT
+    def __call__(self, prepare: Prepare, finish: Finish, entries: Tensor) -> tuple[Tensor, Tensor]:
         states = dict(enumerate(entries))
         outputs = []
         for index, (first, length, source, _) in enumerate(self.chunks):
-            rows = slice(first, first + CHUNK) if length == CHUNK else self.rows[index]
-            log, rate, state = logs[index], betas[index], states[source]
-            queries, keys, values = (x[rows].transpose(0, 1) for x in (q, k, v))  # [H, c, d]
-            decay = (log[:, :, None] - log[:, None]).clamp_(-60, 0).exp_().mul_(self.above[index])  # [H, c, c]
-            system = (keys @ keys.mT).mul_(decay).mul_(rate[:, :, None])
-            solved = torch.linalg.solve_triangular(system, rate.diag_embed(), upper=False, unitriangular=True)
-            total = log.exp()[:, :, None]
-            updates = solved @ torch.addcmul(values, keys @ state, total, value=-1)  # [H, c, dv]
-            output = (queries @ state).mul_(total).baddbmm_((queries @ keys.mT).mul_(decay), updates)
-            outputs.append(output[:, :length].transpose(0, 1))
-            slot = len(entries) + index
-            if slot in self.last_use or slot in self.saved:
-                states[slot] = (state * total[:, -1:]).baddbmm_((keys * decay[:, -1, :, None]).mT, updates)
+            tokens, slot = slice(first, first + length), len(entries) + index
+            needed = slot in self.last_use or slot in self.saved
+            output, state = _chunk(prepare(tokens), self.above[index], states[source], needed)
+            outputs.append(finish(output, tokens))
+            if state is not None:
+                states[slot] = state
             if self.last_use[source] == index and source not in self.saved:
                 del states[source]
-        saved = torch.stack([states[slot] for slot in self.saved]) if self.saved else entries[:0]
-        outputs.append(torch.zeros_like(v[sum(map(len, outputs)) :]))  # filler tokens are in no chunk
-        return torch.cat(outputs), saved
+        outputs.append(outputs[0].new_zeros(self.filler, *outputs[0].shape[1:]))
+        return torch.cat(outputs), torch.stack([states[slot] for slot in self.saved]) if self.saved else entries[:0]
+
+
+def _chunk(inputs: Inputs, above: Tensor, state: Tensor, want_state: bool) -> tuple[Tensor, Tensor | None]:
+    """Return one chunk's float32 output [c, H, dv] and, if wanted, the state after its last token.
+
+    Factors are applied in float32, so that each operand of a product is rounded only once.
+    """
+    dtype, heads = inputs.v.dtype, len(state)
+    q, k = (x.transpose(0, 1)[:, None].expand(-1, heads // x.shape[1], -1, -1).flatten(0, 1) for x in inputs[:2])
+    q, k, v, beta = q.contiguous(), k.contiguous(), inputs.v.transpose(0, 1), inputs.beta.T  # [H, c, ...]
+    log = inputs.log_alpha.T @ above.T  # [H, c]
+    decay = (log[:, :, None] - log[:, None]).clamp_(-60, 0).exp_().mul_(above)  # [H, c, c]
+    total, narrow = log.exp()[:, :, None], state.to(dtype)
+    system = (k @ k.mT).float().mul_(decay).mul_(beta[:, :, None])
+    solved = torch.linalg.solve_triangular(system, beta.diag_embed(), upper=False, unitriangular=True)
+    updates = solved.to(dtype) @ (k @ narrow).float().mul_(-total).add_(v).to(dtype)  # [H, c, dv]
+    output = ((q @ k.mT).float().mul_(decay).to(dtype) @ updates).float().addcmul_((q @ narrow).float(), total)
+    if not want_state:
+        return output.transpose(0, 1), None
+    written = k.mT @ updates.float().mul_(decay[:, -1, :, None]).to(dtype)
+    return output.transpose(0, 1), written.float().addcmul_(state, total[:, -1:])

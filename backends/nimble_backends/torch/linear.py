@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nimble_backends.torch.pointwise import gate
+
 # oneDNN picks a weight layout for this many rows; it serves every size well.
 _TYPICAL_ROWS = 128
 
@@ -31,3 +33,21 @@ class Linear:
         if self.prepacked:
             return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
         return F.linear(x, self.weight, self.bias)
+
+
+class GatedLinear:
+    """`activation(x @ gate.T) * (x @ up.T)`, from the two weights stacked. oneDNN does it all inside the products."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, activation: str) -> None:
+        self.activation = activation
+        count = 2 if weight.device.type == "cpu" and _can_prepack(weight.dtype) else 1
+        biases = [None] * count if bias is None else bias.chunk(count)
+        self.parts = [Linear(*pair) for pair in zip(weight.chunk(count), biases, strict=True)]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if len(self.parts) == 1:
+            return gate(self.parts[0](x), self.activation)
+        first, second = self.parts
+        name, variant = ("swish", "") if self.activation == "silu" else ("gelu", "tanh")
+        opening = torch.ops.mkldnn._linear_pointwise(x, first.weight, first.bias, name, [], variant)
+        return torch.ops.mkldnn._linear_pointwise.binary(x, opening, second.weight, second.bias, "mul")

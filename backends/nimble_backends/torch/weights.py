@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nimble_backends.lora import Patch, read_patches
 from nimble_backends.tensor_files import EMBEDDING, HEAD, stored_tensors
-from nimble_backends.torch.linear import Linear
+from nimble_backends.torch.linear import GatedLinear, Linear
 from nimble_core.checkpoint import ADAPTER_WEIGHTS
 from nimble_core.errors import ModelError
 
@@ -37,12 +37,14 @@ class Weights:
             tensor = patched(tensor, self.patches[name], self.adapter)
         return tensor.to(dtype)
 
-    def linear(self, *modules: str) -> Projection:
-        """Return the linear layers with these names as one, their outputs side by side."""
-        weights = [self.tensor(f"{module}.weight", self.dtype) for module in modules]
-        if not any(f"{module}.bias" in self.stored for module in modules):
-            return Linear(torch.cat(weights))
-        return Linear(torch.cat(weights), torch.cat([self.tensor(f"{module}.bias", self.dtype) for module in modules]))
+    def linear(self, *modules: str, gated_by: str | None = None) -> Projection:
+        """Return the named linear layers as one: outputs side by side, or the first, activated, times the second."""
+
+        def stacked(part: str) -> Tensor:
+            return torch.cat([self.tensor(f"{module}.{part}", self.dtype) for module in modules])
+
+        bias = stacked("bias") if any(f"{module}.bias" in self.stored for module in modules) else None
+        return GatedLinear(stacked("weight"), bias, gated_by) if gated_by else Linear(stacked("weight"), bias)
 
     def embedding_and_head(self, tied: bool) -> tuple[Tensor, Tensor]:
         """Return both tables, as one tensor where they are equal. Rows are only looked up, so they stay as stored."""
@@ -59,9 +61,9 @@ class Weights:
 class StreamedWeights(Weights):
     """Reads each linear layer anew when it is used. Slow, but a pass then needs memory for one layer only."""
 
-    def linear(self, *modules: str) -> Projection:
+    def linear(self, *modules: str, gated_by: str | None = None) -> Projection:
         load = super().linear
-        return lambda x: load(*modules)(x)
+        return lambda x: load(*modules, gated_by=gated_by)(x)
 
 
 def read_tensor(file: Path, name: str, device: torch.device) -> Tensor:
