@@ -63,9 +63,10 @@ def gate(both: Tensor, activation: str) -> Tensor:
 @fused
 def rotate(x: Tensor, cos: Tensor, sin: Tensor, norm: Tensor | None, eps: float) -> Tensor:
     """Apply the head norm and RoPE to x [T, H, d]. cos [T, 1, d] also scales the part that sin [T, 1, r] leaves."""
-    heads = x.float() if norm is None else rms_norm(x, norm, eps)
+    heads = x.to(torch.float32, copy=True)  # the only large tensor made: the rest is done in place
+    if norm is not None:
+        heads.mul_(inverse_length(heads, eps * len(norm))).mul_(norm * len(norm) ** 0.5)
     size = sin.shape[-1]
     turned = heads[..., :size].roll(size // 2, -1)
-    if size < x.shape[-1]:
-        turned, sin = F.pad(turned, (0, x.shape[-1] - size)), F.pad(sin, (0, x.shape[-1] - size))
-    return (heads * cos).addcmul_(turned, sin).to(x.dtype)
+    heads.mul_(cos)[..., :size].addcmul_(turned, sin)
+    return heads.to(x.dtype)
