@@ -1,14 +1,17 @@
 """The torch backend's fast paths, each against the obvious way, and the GPU's shared steps run on the CPU."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
 from oracle import largest_gap, load_plain, plain_logits, random_tree
+from transformers.activations import ACT2FN
 
-from nimble_backends.torch import attention, attention_layer, runner, weights
+from nimble_backends.torch import attention, attention_layer, cuda_graphs, runner, weights
 from nimble_backends.torch.buckets import bucket, pad_to_buckets
-from nimble_backends.torch.linear import Linear
+from nimble_backends.torch.linear import GatedLinear, Linear
+from nimble_backends.torch.pointwise import gate
 from nimble_core import ParallelScorer
 
 
@@ -19,6 +22,16 @@ def test_prepacked_products(dtype, tolerance, rows):
     x, weight, bias = (torch.randn(size).to(dtype) / 3 for size in ((rows, 70), (45, 70), (45,)))
     assert (Linear(weight, bias)(x) - (x.double() @ weight.double().T + bias)).abs().max() < tolerance
     assert (Linear(weight)(x) - x.double() @ weight.double().T).abs().max() < tolerance
+
+
+@pytest.mark.parametrize("activation", ["silu", "gelu_pytorch_tanh"])
+def test_gated_products(activation):
+    torch.manual_seed(0)
+    x, weight, bias = (torch.randn(size) / 3 for size in ((9, 70), (90, 70), (90,)))
+    both = x @ weight.T + bias
+    want = ACT2FN[activation](both[:, :45]) * both[:, 45:]
+    assert (GatedLinear(weight, bias, activation)(x) - want).abs().max() < 1e-5
+    assert (gate(both, activation) - want).abs().max() < 1e-5
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma3", "qwen3.5"])
@@ -38,6 +51,21 @@ def test_fused_attention_on_padded_passes_matches_the_oracle(tiny, family, monke
         got = [reading.logits for reading in backend.read(tree)]
         assert largest_gap(got, plain_logits(load_plain(tiny(family)), tree)) < 1e-4
         earlier += tree
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3.5"])
+def test_graphs_share_buffers_and_serve_other_trees_of_their_sizes(tiny, family, monkeypatch):
+    """A graph here runs its steps again, on the buffers and with the sizes that it was recorded with."""
+    monkeypatch.setattr(cuda_graphs, "_capture", lambda steps, sibling: SimpleNamespace(replay=steps))
+    monkeypatch.setattr(cuda_graphs, "has_triton", lambda: True)
+    backend = ParallelScorer(tiny(family), backend="cpu", dtype="float32").backend
+    backend.runner.forward = graphed = cuda_graphs.GraphedForward(backend.runner.decoder)
+    oracle, rng, earlier = load_plain(tiny(family)), random.Random(0), []
+    for _ in range(40):
+        tree = random_tree(rng, earlier[-3:], count=3, lengths=(1, 4, 9, 20))
+        assert largest_gap([reading.logits for reading in backend.read(tree)], plain_logits(oracle, tree)) < 1e-4
+        earlier += tree
+    assert 2 <= sum(map(bool, graphed.graphs.values())) < 20
 
 
 def test_buckets_are_few_and_waste_little():

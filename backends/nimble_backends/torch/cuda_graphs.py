@@ -1,5 +1,6 @@
 """Replays passes from CUDA graphs: launching a thousand small kernels one by one takes longer than running them."""
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,10 +36,9 @@ class GraphedForward:
         self.graphs: OrderedDict[object, _Graph | None] = OrderedDict()  # by sizes; None if met only once
         # One graph runs at a time, so they all share their working memory, inputs and outputs.
         self._buffers: dict[object, Tensor] = {}
-        self._stream = torch.cuda.Stream(decoder.device)
 
     def __call__(self, packed: Packed, past: Past, save: bool) -> Output:
-        with torch.cuda.device(self.decoder.device):
+        with torch.cuda.device_of(self.decoder.final_norm):
             try:
                 return self._forward(packed, past, save)
             except torch.OutOfMemoryError:  # give the graphs' memory to the smaller passes that follow
@@ -81,19 +81,13 @@ class GraphedForward:
             self._buffer("hidden", hidden),
             *([self._buffer((kind, i), one) for i, one in enumerate(own)] for kind, own in enumerate(layers)),
         )
-        graph = torch.cuda.CUDAGraph()
-        pool = next((entry.graph.pool() for entry in self.graphs.values() if entry), None)
-        # Not `torch.cuda.graph`, which empties the allocator's cache each time.
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
-            graph.capture_begin(pool, capture_error_mode="thread_local")
-            try:
-                for buffer, tensor in zip(_flat(output), _flat(run(*buffers)), strict=True):
-                    buffer.copy_(tensor)
-            finally:
-                graph.capture_end()
-        torch.cuda.current_stream().wait_stream(self._stream)
-        return _Graph(graph, buffers, output)
+
+        def steps() -> None:
+            for buffer, tensor in zip(_flat(output), _flat(run(*buffers)), strict=True):
+                buffer.copy_(tensor)
+
+        sibling = next((entry.graph for entry in self.graphs.values() if entry), None)
+        return _Graph(_capture(steps, sibling), buffers, output)
 
     def _buffer(self, place: object, like: Tensor) -> Tensor:
         """Return shared memory shaped as `like`. An outgrown buffer lives on in the graphs that use it."""
@@ -104,3 +98,18 @@ class GraphedForward:
 
 def _flat(output: Output) -> list[Tensor]:
     return [output.hidden, *output.memory, *output.rows, *output.states]
+
+
+def _capture(steps: Callable[[], None], sibling: torch.cuda.CUDAGraph | None) -> torch.cuda.CUDAGraph:
+    """Record `steps`, in the working memory of `sibling`."""
+    graph = torch.cuda.CUDAGraph()
+    pool = sibling.pool() if sibling else None
+    with torch.cuda.graph(graph, pool, _stream(torch.cuda.current_device()), capture_error_mode="thread_local"):
+        steps()
+    return graph
+
+
+@functools.cache
+def _stream(device: int) -> torch.cuda.Stream:
+    """Graphs share memory only if they were recorded on one stream, and PyTorch's own serves just one device."""
+    return torch.cuda.Stream(device)
