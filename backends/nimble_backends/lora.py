@@ -15,7 +15,14 @@ from nimble_core.files import read_json
 Array = Any
 
 # Each changes what the model computes in a way that no change of weights can.
-_UNSUPPORTED = ("alora_invocation_tokens", "arrow_config", "layer_replication", "target_parameters", "trainable_token_indices", "use_qalora")
+_UNSUPPORTED = (
+    "alora_invocation_tokens",
+    "arrow_config",
+    "layer_replication",
+    "target_parameters",
+    "trainable_token_indices",
+    "use_qalora",
+)
 # With these, PEFT also rewrites the base weights on loading.
 _REWRITES_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 # The end of a tensor's name -> the base tensor that it changes, and its role
