@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -91,7 +91,8 @@ def _question(name: str, spec: object) -> Question:
     if kind == "score":
         levels = _labels(spec.get("levels"), "levels", least=2)
         return Question(name, kind, description, tuple(Choice(str(i), i, level) for i, level in enumerate(levels)))
-    values = _labels(spec.get("choices"), "choices", least=1) if kind == "enum" else _booleans(spec.get("choices"))
+    listed = spec.get("choices")
+    values: Sequence[Value] = _labels(listed, "choices", least=1) if kind == "enum" else _booleans(listed)
     keys = [_key(value) for value in values]
     notes = _choice_descriptions(spec.get("choice_descriptions"), keys)
     choices = tuple(Choice(key, value, key, notes.get(key)) for key, value in zip(keys, values, strict=True))

@@ -124,7 +124,7 @@ def test_a_failure_inside_the_model_harms_no_later_call(scorer_for, schema, monk
     want = scorer.read(scorer.prompts("My parcel never came", schema))
     with monkeypatch.context() as patch:
         patch.setattr(scorer.backend.runner.decoder, "final_norm", None)
-        with pytest.raises(AttributeError):
+        with pytest.raises(TypeError):
             scorer.score("My parcel never came again", schema)
     assert largest_gap(scorer.read(scorer.prompts("My parcel never came", schema)), want) < 1e-4
 
