@@ -14,6 +14,7 @@ from nimble_core.hub import locate
 DEFAULT_MODEL = "Qwen/Qwen3.5-4B"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+TOKENIZER_FILES = ("tokenizer*", "chat_template.*", "vocab.*", "merges.txt", "*_tokens.json", "*_tokens_map.json")
 
 _WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
 
@@ -25,6 +26,7 @@ class Checkpoint:
     folder: Path
     weights: Path  # the folder of the full weights: `folder`, or an adapter's base
     weights_revision: str | None
+    base_name: str  # how another process finds `weights`: a hub id or a whole path
     config: dict[str, Any]  # that folder's config.json
     contract: Contract
 
@@ -75,11 +77,11 @@ def open_checkpoint(model: str, revision: str | None = None, *, base: str | None
             contract = read_bespoke_contract(folder, content, model, folder / ADAPTER_WEIGHTS)
         else:
             contract = read_contract(folder / CONTRACT, content)
-    weights, weights_revision = folder, commit
+    base_name, weights, weights_revision = model, folder, commit
     if (folder / ADAPTER_CONFIG).exists():
         if not (folder / ADAPTER_WEIGHTS).exists():
             raise ModelError(f"Adapter {model!r} has no {ADAPTER_WEIGHTS}. Save it in the safetensors format.")
-        weights, weights_revision = locate(base, None) if base else _locate_base(folder, contract)
+        base_name, weights, weights_revision = (base, *locate(base, None)) if base else _locate_base(folder, contract)
         if (weights / ADAPTER_CONFIG).exists():
             raise ModelError(f"The base of adapter {model!r} is itself an adapter. Merge that one first.")
     elif base is not None:
@@ -88,16 +90,18 @@ def open_checkpoint(model: str, revision: str | None = None, *, base: str | None
         raise ModelError(f"{weights} is not a model: it has no config.json.")
     if not any(weights.glob("*.safetensors")):
         raise ModelError(f"{weights} has no weights in the safetensors format, the only one that Nimble loads.")
-    return Checkpoint(model, commit, folder, weights, weights_revision, read_json(weights / "config.json"), contract)
+    base_name = str(weights) if Path(base_name).expanduser().is_dir() else base_name
+    config = read_json(weights / "config.json")
+    return Checkpoint(model, commit, folder, weights, weights_revision, base_name, config, contract)
 
 
-def _locate_base(folder: Path, contract: Contract) -> tuple[Path, str | None]:
+def _locate_base(folder: Path, contract: Contract) -> tuple[str, Path, str | None]:
     file = folder / ADAPTER_CONFIG
     config = read_json(file)
     base = contract.base_model or setting(file, config, "base_model_name_or_path", str)
     if not base:
         raise ModelError(f"{file} names no base model. Set base_model_name_or_path.")
     try:
-        return locate(base, contract.base_revision or setting(file, config, "revision", str))
+        return base, *locate(base, contract.base_revision or setting(file, config, "revision", str))
     except ModelError as error:
         raise ModelError(f"The base of adapter {folder}: {error}") from error

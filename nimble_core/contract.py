@@ -1,19 +1,23 @@
 """`schema_config.json`: how a checkpoint was prompted in training, and so must be prompted now."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from nimble_core.errors import ModelError, NimbleError
-from nimble_core.files import setting
+from nimble_core.files import check_version, setting
 from nimble_core.layouts import PromptFormat
-from nimble_core.schema import Schema, parse_schema
+from nimble_core.learned import LearnedField
+from nimble_core.schema import Question, Schema, parse_schema
 from nimble_core.wording import Wording
 
 CONTRACT = "schema_config.json"
 FORMAT_VERSION = 1
 
-_KEYS = ("format_version", "base_model", "base_revision", "layout", "codes", "wording", "max_input_tokens", "schema")
+_KEYS = (
+    *("format_version", "base_model", "base_revision", "layout", "codes", "wording"),
+    *("max_input_tokens", "schema", "learned_tokens"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,9 +35,7 @@ class Contract:
 
 def read_contract(file: Path, content: dict[str, Any]) -> Contract:
     """Read the file in Nimble's own format."""
-    version = content.get("format_version")
-    if version != FORMAT_VERSION:
-        raise ModelError(f"{file} has format_version {version!r}; this release of Nimble reads {FORMAT_VERSION}.")
+    check_version(file, content, FORMAT_VERSION)
     words = setting(file, content, "wording", dict, {})
     slots = [slot.name for slot in fields(Wording)]
     for key in (*(content.keys() - _KEYS), *(words.keys() - slots)):
@@ -41,10 +43,11 @@ def read_contract(file: Path, content: dict[str, Any]) -> Contract:
     wording = Wording(**{key: setting(file, words, key, str, "") for key in words})
     layout, codes = setting(file, content, "layout", str, "text-first"), setting(file, content, "codes", str, "words")
     schema = setting(file, content, "schema", dict)
+    tokens = setting(file, content, "learned_tokens", dict, {})
     try:
-        form = PromptFormat(layout, codes, wording)
-        if schema is not None:
-            parse_schema(schema)
+        questions = () if schema is None and codes != "learned" else parse_schema(schema)
+        learned = tuple(_learned_field(question, tokens) for question in questions) if codes == "learned" else ()
+        form = PromptFormat(layout, codes, wording, learned)
     except NimbleError as error:
         raise ModelError(f"{file}: {error}") from None
     return Contract(
@@ -54,3 +57,28 @@ def read_contract(file: Path, content: dict[str, Any]) -> Contract:
         setting(file, content, "max_input_tokens", int),
         schema,
     )
+
+
+def contract_json(contract: Contract) -> dict[str, Any]:
+    """Return the file's content. All the wording is written out, so that new defaults never change a saved model."""
+    form = contract.form
+    content = {
+        "format_version": FORMAT_VERSION,
+        "base_model": contract.base_model,
+        "base_revision": contract.base_revision,
+        "layout": form.layout,
+        "codes": form.codes,
+        "wording": asdict(form.wording),
+        "max_input_tokens": contract.max_input_tokens,
+        "schema": contract.schema,
+        "learned_tokens": {field.question.name: list(field.tokens) for field in form.learned} or None,
+    }
+    return {key: value for key, value in content.items() if value is not None}
+
+
+def _learned_field(question: Question, tokens: dict[str, Any]) -> LearnedField:
+    own = tokens.get(question.name)
+    ids = [token for token in own if type(token) is int and token >= 0] if isinstance(own, list) else []
+    if ids != own or not len(ids) == len(set(ids)) == len(question.choices):
+        raise ModelError(f"learned_tokens must give field {question.name!r} a token id of its own for each choice.")
+    return LearnedField(question, tuple(ids))

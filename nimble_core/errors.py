@@ -20,10 +20,10 @@ class ModelError(NimbleError):
     """The model cannot be found, loaded or scored exactly."""
 
 
-def did_you_mean(word: object, known: Iterable[str]) -> str:
+def did_you_mean(word: object, known: Iterable[str], cutoff: float = 0.6) -> str:
     """Return a sentence, with a leading space, that names the nearest of `known`; or nothing when none is near."""
     by_folded = {name.casefold(): name for name in known}
-    near = get_close_matches(str(word).casefold(), by_folded, n=1)
+    near = get_close_matches(str(word).casefold(), by_folded, n=1, cutoff=cutoff)
     return f" Did you mean {by_folded[near[0]]!r}?" if near else ""
 
 

@@ -1,10 +1,13 @@
-"""The JSON files of a model's folder."""
+"""The small files of a model's folder."""
 
 import json
+import os
+import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from nimble_core.errors import ModelError, first_line
+from nimble_core.errors import InputError, ModelError, first_line
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -18,6 +21,33 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ModelError(f"{path} should hold a JSON object, not a {type(content).__name__}.")
     return content
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace a file so that a reader, or a crash, finds the old content or the new and never a part."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_whole(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def copy_files(origin: Path, patterns: Iterable[str], folder: Path) -> None:
+    for file in (file for pattern in patterns for file in origin.glob(pattern) if file.is_file()):
+        shutil.copyfile(file, folder / file.name)
+
+
+def check_version(file: Path, content: dict[str, Any], known: int) -> None:
+    if (version := content.get("format_version")) != known:
+        raise ModelError(f"{file} has format_version {version!r}; this release of Nimble reads {known}.")
 
 
 def setting(file: Path, content: dict[str, Any], key: str, kind: Any, default: Any = None) -> Any:

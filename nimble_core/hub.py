@@ -1,5 +1,6 @@
 """Finds a model's folder, on disk or on the Hugging Face hub."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -28,9 +29,9 @@ def locate(name: str, revision: str | None) -> tuple[Path, str | None]:
 
     from huggingface_hub import errors, snapshot_download
 
-    if revision is None:
+    if revision is None or re.fullmatch("[0-9a-f]{40}", revision):  # a commit never changes
         with suppress(OSError, ValueError):
-            path = Path(snapshot_download(name, local_files_only=True, **_FILES))
+            path = Path(snapshot_download(name, revision=revision, local_files_only=True, **_FILES))
             if any(path.glob("*.safetensors")) and any(path.glob("tokenizer*")):
                 return path, path.name
     try:

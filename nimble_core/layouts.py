@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from nimble_core.errors import InputError, did_you_mean
+from nimble_core.learned import LearnedField, find_learned
 from nimble_core.schema import Question
 from nimble_core.wording import Wording
 
 LAYOUTS = ("text-first", "schema-first", "nimble")
-CODES = ("words", "letters")
+CODES = ("words", "letters", "learned")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,7 @@ class PromptFormat:
     layout: str = "text-first"
     codes: str = "words"
     wording: Wording = field(default_factory=Wording)
+    learned: tuple[LearnedField, ...] = ()
     # What Bespoke's checkpoints fix besides
     wide_system: str = ""  # the system prompt when a field has more than 26 choices
     max_choices: int | None = None
@@ -49,6 +51,9 @@ def write_script(form: PromptFormat, questions: Sequence[Question], codes: Seque
     if form.layout == "nimble":
         return _nimble_script(form, questions, codes)
     words = form.wording
+    if form.codes == "learned":
+        names = [find_learned(form.learned, question).question.name for question in questions]
+        return Script("", words.learned_opening, "", [words.learned_marker.format(name=name) for name in names])
     asked = [_ask(form, question, own) for question, own in zip(questions, codes, strict=True)]
     if form.layout == "text-first":
         return Script(words.system, words.before_text, words.after_text, asked)

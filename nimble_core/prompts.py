@@ -10,6 +10,7 @@ from string import ascii_uppercase
 from nimble_core.codes import Fork, SameCodeError, find_forks, letter_codes
 from nimble_core.errors import InputError, ModelError, SchemaError
 from nimble_core.layouts import PromptFormat, choice_words, reply_around, write_script
+from nimble_core.learned import find_learned
 from nimble_core.schema import Question
 from nimble_core.tokenizer import AFTER_WORD, Tokenizer
 from nimble_core.tree import Readout, Tokens
@@ -52,14 +53,15 @@ class CompiledSchema:
 
     def __init__(self, tokenizer: Tokenizer, form: PromptFormat, questions: Sequence[Question], limit: int) -> None:
         self._tokenizer, self._form, self.limit = tokenizer, form, limit
-        self._after = tokenizer.frame(form.wording.system)[1]
+        chat = form.codes != "learned"
+        self._after = tokenizer.frame(form.wording.system, chat)[1]
         if form.codes == "letters":
             letters = self._letters(questions)
             codes = [letters[: len(question.choices)] for question in questions]
         else:
             codes = [choice_words(form.wording, question) for question in questions]
         script = write_script(form, questions, codes)
-        before = tokenizer.frame(script.system)[0]
+        before = tokenizer.frame(script.system, chat)[0]
         if before.tokens:
             head, text = tokenizer.encode(before.lead) + before.tokens, before.trail
         else:
@@ -117,11 +119,15 @@ class CompiledSchema:
         return self._tokenizer.encode(self._lead + self._escape(text) + self._bridge, self._anchor)
 
     def _add_field(self, question: Question, codes: Sequence[str], ending: str) -> None:
-        reply, reply_end = reply_around(self._form, question)
-        tokens, lead, anchor = self._up_to_code(ending, reply)
-        self._check_room(question, len(tokens))
-        # The end token lets a choice compete with a longer one that it begins.
-        encoded = [self._tokenizer.encode(lead + code + reply_end, anchor) + self._tokenizer.end for code in codes]
+        if self._form.codes == "learned":
+            tokens = self._tokenizer.encode(ending, AFTER_WORD)
+            encoded: list[Tokens] = [(row,) for row in find_learned(self._form.learned, question).tokens_for(question)]
+        else:
+            reply, reply_end = reply_around(self._form, question)
+            tokens, lead, anchor = self._up_to_code(ending, reply)
+            self._check_room(question, len(tokens))
+            # The end token lets a choice compete with a longer one that it begins.
+            encoded = [self._tokenizer.encode(lead + code + reply_end, anchor) + self._tokenizer.end for code in codes]
         try:
             forks = find_forks(encoded)
         except SameCodeError as error:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -74,6 +74,23 @@ def parse_schema(schema: object) -> tuple[Question, ...]:
         except SchemaError as error:
             raise SchemaError(f"Field {name!r}: {error}") from None
     return tuple(questions)
+
+
+def schema_of(questions: Iterable[Question]) -> dict[str, Any]:
+    """Return a schema that parses to these questions."""
+    schema: dict[str, Any] = {}
+    for question in questions:
+        spec: dict[str, Any] = {"type": question.kind}
+        schema[question.name] = spec
+        if question.description != question.name:
+            spec["description"] = question.description
+        if question.kind == "score":
+            spec["levels"] = [choice.label for choice in question.choices]
+        elif question.kind == "enum" or question.choices[0].value:
+            spec["choices"] = [choice.value for choice in question.choices]
+        if notes := {choice.key: choice.description for choice in question.choices if choice.description}:
+            spec["choice_descriptions"] = notes
+    return schema
 
 
 def _question(name: str, spec: object) -> Question:

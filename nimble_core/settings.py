@@ -18,6 +18,10 @@ def prompt_format(contract: Contract, layout: str | None, codes: str | None) -> 
     form = replace(own, layout=own.layout if layout is None else layout, codes=own.codes if codes is None else codes)
     if form != own and own.layout == "nimble":
         raise InputError("This checkpoint was trained on the nimble layout with letters. Leave out layout and codes.")
+    if form != own and own.codes == "learned":
+        raise InputError("This checkpoint was trained with learned codes, schema first. Leave out layout and codes.")
+    if form != own and form.codes == "learned":
+        raise InputError("Learned codes come from `nimble train`, and this model has none. Use words or letters.")
     if form != own and form.layout == "nimble":
         raise InputError("The nimble layout is only for Bespoke's checkpoints. Use text-first or schema-first.")
     return form

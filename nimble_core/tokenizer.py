@@ -64,9 +64,9 @@ class Tokenizer:
         spelled = {token: self._spell(token, text) for token in self._controls.keys() & tokens}
         return tuple(plain for token in tokens for plain in spelled.get(token, (token,)))
 
-    def frame(self, system: str | None) -> tuple[Markup, Markup]:
+    def frame(self, system: str | None, chat: bool = True) -> tuple[Markup, Markup]:
         """Return what stands before a user's message, and between it and the reply, with thinking off."""
-        if not self._source.chat_template:
+        if not (chat and self._source.chat_template):
             marked = self._fast.encode(AFTER_WORD)
             start = tuple(marked.ids[: marked.special_tokens_mask.index(0)])
             return Markup("", start, trail=f"{system}\n\n" if system else ""), Markup("\n\n")
@@ -83,6 +83,10 @@ class Tokenizer:
         if thinking := re.search(r"<((?:\w+:)?think(?:ing)?)>\s*$", after):  # a template that always reasons
             after += f"\n</{thinking[1]}>\n\n"
         return self._markup(before), self._markup(after)
+
+    def rare_tokens(self) -> list[int]:
+        """Return the ordinary tokens, last first: a vocabulary ends with its rarest."""
+        return sorted(set(self._fast.get_vocab(with_added_tokens=False).values()) - self._controls.keys(), reverse=True)
 
     @cached_property
     def letter_runs(self) -> list[str]:

@@ -38,3 +38,8 @@ class Wording:
     schema_opening: str = "You will be asked one of these questions about a text.\n\n{questions}\n\n"
     schema_question: str = "Question {name}: {question}"
     schema_marker: str = "{name}"
+
+    # Under learned codes there is no chat template, and the answer is read right after the marker. Training writes
+    # the opening out whole, so it has no slots.
+    learned_opening: str = "Text: "
+    learned_marker: str = "\n{name}:"

@@ -3,6 +3,7 @@ from functools import cache
 from importlib.util import find_spec
 
 import pytest
+from tiny_data import QUICK, tickets, write_csv
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
@@ -40,6 +41,20 @@ def schema():
         "urgent": {"type": "boolean", "description": "Is work blocked?"},
         "anger": {"type": "score", "description": "How upset is the writer?", "levels": ["calm", "annoyed", "furious"]},
     }
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    return write_csv(tmp_path_factory.mktemp("data") / "tickets.csv", tickets(200))
+
+
+@pytest.fixture(scope="session")
+def router(tiny, table, tmp_path_factory):
+    """A run with learned codes on a model whose head is tied. Tests must not change it."""
+    from nimble_training import train
+
+    folder = tmp_path_factory.mktemp("runs") / "router"
+    return folder, train(tiny("llama"), table, folder, learning_rate=5e-3, batch_size=16, **QUICK)
 
 
 def pytest_runtest_setup(item):

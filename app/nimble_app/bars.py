@@ -27,8 +27,8 @@ def show_result(result: dict[str, Any], questions: tuple[Question, ...], console
             chosen = choice.value == field["value"]
             style = "bold" if chosen else "dim"
             table.add_row(
-                _plain("" if place else question.name, "bold cyan"),
-                _plain(choice.label, style),
+                plain("" if place else question.name, "bold cyan"),
+                plain(choice.label, style),
                 Bar(1, 0, scores[choice.key], color="green" if chosen else "bright_black"),
                 Text(f"{scores[choice.key]:.1%}", style),
             )
@@ -44,6 +44,6 @@ def show_result(result: dict[str, Any], questions: tuple[Question, ...], console
     console.print(Text(f"{metrics['total_seconds'] * 1000:.0f} ms on {result['backend']}, {counts}", "dim"))
 
 
-def _plain(words: str, style: str) -> Text:
+def plain(words: str, style: str = "") -> Text:
     """Keep users' words from acting as markup or as terminal codes."""
     return Text("".join(letter if letter.isprintable() else " " for letter in words), style)

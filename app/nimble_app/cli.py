@@ -8,6 +8,7 @@ import typer
 from nimble_app.bench import bench
 from nimble_app.merge import merge_adapter
 from nimble_app.score import score
+from nimble_app.train import train
 from nimble_core import NimbleError
 
 app = typer.Typer(
@@ -17,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(score)
+app.command()(train)
 app.command()(merge_adapter)
 app.command()(bench)
 

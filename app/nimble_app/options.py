@@ -5,10 +5,16 @@ from typing import Annotated
 
 from typer import Option
 
-MODEL_PANEL = "Model"
+MODEL_PANEL, DATA_PANEL = "Model", "Tables"
 
 Model = Annotated[str, Option(help="A folder or a Hugging Face id: full weights or a PEFT LoRA adapter.")]
 SchemaFile = Annotated[Path | None, Option("--schema", help="A JSON file of questions.", show_default=False)]
 Backend = Annotated[str, Option(help="auto, cpu, cuda or mlx.", rich_help_panel=MODEL_PANEL)]
 Dtype = Annotated[str, Option(help="auto, float32 or bfloat16.", rich_help_panel=MODEL_PANEL)]
+TextColumn = Annotated[str | None, Option(help="Default: the column named text.", rich_help_panel=DATA_PANEL)]
+Encoding = Annotated[
+    str | None, Option(help="For a file that is not Unicode: cp1252, say.", rich_help_panel=DATA_PANEL)
+]
+Sheet = Annotated[str | None, Option(help="The sheet of an xlsx file.", rich_help_panel=DATA_PANEL)]
+Revision = Annotated[str | None, Option(help="A branch, tag or commit on the hub.", rich_help_panel=MODEL_PANEL)]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -9,7 +9,19 @@ from rich.console import Console
 from typer import Argument, Option
 
 from nimble_app.bars import show_result
-from nimble_app.options import MODEL_PANEL, Backend, Dtype, Json, Model, SchemaFile
+from nimble_app.options import (
+    DATA_PANEL,
+    MODEL_PANEL,
+    Backend,
+    Dtype,
+    Encoding,
+    Json,
+    Model,
+    Revision,
+    SchemaFile,
+    Sheet,
+    TextColumn,
+)
 from nimble_app.progress import progress_bar
 from nimble_core import InputError, ParallelScorer, read_schema
 from nimble_core.checkpoint import DEFAULT_MODEL
@@ -17,7 +29,7 @@ from nimble_core.texts import as_string
 
 
 def _table(*names: str, help: str) -> Any:
-    return Option(*names, help=help, rich_help_panel="Tables", show_default=False)
+    return Option(*names, help=help, rich_help_panel=DATA_PANEL, show_default=False)
 
 
 def _model(help: str) -> Any:
@@ -31,11 +43,11 @@ def score(
     as_json: Json = False,
     source: Annotated[str | None, _table("--input", help="CSV, TSV, JSONL, Parquet or xlsx; - for stdin.")] = None,
     output: Annotated[Path | None, _table(help="In any of those formats. Default: JSONL on stdout.")] = None,
-    text_column: Annotated[str | None, _table(help="Default: the column named text, or the only one.")] = None,
-    encoding: Annotated[str | None, _table(help="For a file that is not Unicode, such as cp1252.")] = None,
-    sheet: Annotated[str | None, _table(help="The sheet of an xlsx file.")] = None,
+    text_column: TextColumn = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
     overwrite: Annotated[bool, _table("--overwrite", help="Replace an output that is not this job's own.")] = False,
-    revision: Annotated[str | None, _model("A branch, tag or commit on the hub.")] = None,
+    revision: Revision = None,
     base: Annotated[str | None, _model("For an adapter: another copy of its base, such as a 4-bit one.")] = None,
     backend: Backend = "auto",
     dtype: Dtype = "auto",

@@ -20,7 +20,6 @@ _UNSUPPORTED = (
     "arrow_config",
     "layer_replication",
     "target_parameters",
-    "trainable_token_indices",
     "use_qalora",
 )
 # With these, PEFT also rewrites the base weights on loading.
@@ -36,6 +35,7 @@ _ROLES = {
     ".lora_magnitude_vector.weight": (".weight", "magnitude"),
     ".base_layer.weight": (".weight", "whole"),
     ".base_layer.bias": (".bias", "whole"),
+    ".token_adapter.trainable_tokens_delta": (".weight", "rows"),  # despite its name, it replaces them
 }
 
 
@@ -47,11 +47,14 @@ class Patch:
     scale: float
     transposed: bool = False  # the base tensor is [in, out]
     tensors: dict[str, str] = field(default_factory=dict)  # role -> name in the adapter's file
+    rows: Sequence[int] = ()  # the tokens whose rows are replaced
 
     def apply(self, base: Array, load: Callable[[str], Array]) -> Array:
-        """Return the changed tensor. `base`, and what `load` gives for a name in the adapter's file, are float32."""
+        """Return the changed tensor. `base`, which is used up, and what `load` gives for a name are float32."""
         parts = {role: load(name) for role, name in self.tensors.items()}
         result = parts.get("whole", base)
+        if "rows" in parts:
+            result[list(self.rows)] = parts["rows"]
         if "shift" in parts:
             result = result + self.scale * parts["shift"]
         if "a" not in parts:
@@ -85,6 +88,8 @@ def read_patches(adapter: Path, base: Mapping[str, Sequence[int]]) -> dict[str, 
         patch = patches.setdefault(target, Patch(*_rank_and_scale(config, module.removeprefix("base_model.model."))))
         patch.transposed |= "lora_embedding" in end or (role == "a" and bool(config.get("fan_in_fan_out")))
         patch.tensors[role] = name
+        if role == "rows":
+            patch.rows = _head_rows(config) or ()
     for target, patch in patches.items():
         if not _fits(patch, shapes, tuple(base[target])):
             raise ModelError(
@@ -98,10 +103,19 @@ def _check_supported(adapter: Path, config: Mapping[str, Any]) -> None:
     if config.get("peft_type") != "LORA":
         raise ModelError(f"Adapter {adapter} is of type {config.get('peft_type')}; only LORA adapters can be loaded.")
     refused = [key for key in _UNSUPPORTED if config.get(key)]
+    if config.get("trainable_token_indices") and _head_rows(config) is None:
+        refused.append("trainable_token_indices on the input embedding")
     if str(config.get("init_lora_weights")).lower().startswith(_REWRITES_BASE):
         refused.append(f"init_lora_weights={config['init_lora_weights']}")
     if refused:
         raise ModelError(f"Adapter {adapter} uses {refused[0]}, which cannot be scored exactly. Merge it with PEFT.")
+
+
+def _head_rows(config: Mapping[str, Any]) -> list[int] | None:
+    """Return the trainable tokens, if they are in the output head alone."""
+    tokens = config.get("trainable_token_indices")
+    rows = tokens["lm_head"] if isinstance(tokens, dict) and tokens.keys() == {"lm_head"} else None
+    return rows if isinstance(rows, list) and all(type(row) is int and row >= 0 for row in rows) else None
 
 
 def _rank_and_scale(config: Mapping[str, Any], module: str) -> tuple[int, float]:
@@ -116,6 +130,8 @@ def _rank_and_scale(config: Mapping[str, Any], module: str) -> tuple[int, float]
 
 def _fits(patch: Patch, shapes: Mapping[str, tuple[int, ...]], base: tuple[int, ...]) -> bool:
     found = {role: shapes[name] for role, name in patch.tensors.items()}
+    if "rows" in found:
+        return found == {"rows": (len(patch.rows), *base[1:])} and max(patch.rows, default=0) < base[0]
     if any(found.get(role, base) != base for role in ("whole", "shift")):
         return False
     if found.keys() <= {"whole", "shift"}:

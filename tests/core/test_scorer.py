@@ -94,7 +94,7 @@ def test_logits_that_would_tie_in_bfloat16_stay_apart(tmp_path, family):
     scorer = ParallelScorer(folder, backend="cpu", dtype="bfloat16")
     (prompt,) = scorer.prompts(TEXT, {"on": {"type": "boolean"}})
     ((low, high),) = scorer.read([replace(prompt, candidate_ids=(898, 899))])
-    assert low != high and torch.tensor(low).bfloat16() == torch.tensor(high).bfloat16()
+    assert 0 < abs(high - low) < abs(low) * 2**-9  # two bfloat16 numbers are never this close
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3.5"])

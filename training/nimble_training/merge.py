@@ -1,8 +1,6 @@
 """Merges a LoRA adapter into its base, giving a folder that plain transformers loads."""
 
-import json
 import math
-import shutil
 from collections.abc import Callable
 from dataclasses import asdict
 from os import PathLike, fspath
@@ -19,17 +17,18 @@ from nimble_backends.families import read_config
 from nimble_backends.tensor_files import HEAD, INDEX, embedding_name
 from nimble_backends.torch.weights import Weights
 from nimble_core.bespoke import MERGE_RECORD, TEMPERATURE_FILE, file_sha256, release_name
-from nimble_core.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Checkpoint, open_checkpoint
+from nimble_core.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, TOKENIZER_FILES, Checkpoint, open_checkpoint
 from nimble_core.contract import CONTRACT
 from nimble_core.errors import InputError, ModelError, first_line
+from nimble_core.files import copy_files, write_json
+from nimble_core.seen import SEEN_FILE
 from nimble_training.merge_check import MergeCheck, compare
 
 RECORD_VERSION = 1
 DTYPES = ("float32", "bfloat16", "float16")
 
 _BASE_FILES = ("generation_config.json", "*preprocessor_config.json", "processor_config.json")
-_TOKENIZER_FILES = ("tokenizer*", "chat_template.*", "vocab.*", "merges.txt", "*_tokens.json", "*_tokens_map.json")
-_CONTRACT_FILES = (CONTRACT, TEMPERATURE_FILE)
+_CONTRACT_FILES = (CONTRACT, TEMPERATURE_FILE, SEEN_FILE)
 _SHARD_BYTES = (32 * 2**20, 2 * 2**30)
 
 
@@ -76,7 +75,7 @@ def merge_adapter(
                 "base_revision": source.weights_revision,
                 "check": asdict(check),
             }
-            _write_json(folder / MERGE_RECORD, record)
+            write_json(folder / MERGE_RECORD, record)
             folder.rename(target)  # fails, and replaces nothing, if the target has been filled meanwhile
     except (OSError, SafetensorError) as error:
         raise InputError(f"Cannot write {output}: {first_line(error)}") from error
@@ -114,15 +113,14 @@ def _write_weights(
         total += sum(tensor.nbytes for tensor in shard.values())
         save_file(shard, folder / file, metadata={"format": "pt"})
     if plan.is_sharded:
-        _write_json(folder / INDEX, {"metadata": {"total_size": total}, "weight_map": plan.tensor_to_filename})
+        write_json(folder / INDEX, {"metadata": {"total_size": total}, "weight_map": plan.tensor_to_filename})
     return untied
 
 
 def _write_small_files(source: Checkpoint, untied: bool, dtype: str | None, folder: Path) -> None:
-    kept = ((source.weights, _BASE_FILES), (source.tokenizer, _TOKENIZER_FILES), (source.folder, _CONTRACT_FILES))
+    kept = ((source.weights, _BASE_FILES), (source.tokenizer, TOKENIZER_FILES), (source.folder, _CONTRACT_FILES))
     for origin, patterns in kept:
-        for file in (file for pattern in patterns for file in origin.glob(pattern) if file.is_file()):
-            shutil.copyfile(file, folder / file.name)
+        copy_files(origin, patterns, folder)
 
     def changed(config: dict[str, Any]) -> dict[str, Any]:
         config = config | ({"tie_word_embeddings": False} if untied else {})
@@ -130,8 +128,4 @@ def _write_small_files(source: Checkpoint, untied: bool, dtype: str | None, fold
             config = {key: value for key, value in config.items() if key != "torch_dtype"} | {"dtype": dtype}
         return config | ({"text_config": changed(config["text_config"])} if "text_config" in config else {})
 
-    _write_json(folder / "config.json", changed(source.config))
-
-
-def _write_json(file: Path, content: dict[str, Any]) -> None:
-    file.write_text(json.dumps(content, indent=2) + "\n")
+    write_json(folder / "config.json", changed(source.config))

@@ -79,7 +79,8 @@ def _fill(model: TextModel, weights: Arrays, patches: dict[str, Patch], adapter:
             if module in packing:
                 parts = [weights.pop(part) for part in _parts(weights, name)]
                 weights[name] = mx.dequantize(*parts, **packing.pop(module), dtype=mx.float32)
-            weights[name] = patch.apply(weights[name].astype(mx.float32), lambda key: adapter[key].astype(mx.float32))
+            base = mx.array(weights[name], mx.float32)  # a copy, as it may be tied to the embedding
+            weights[name] = patch.apply(base, lambda key: adapter[key].astype(mx.float32))
     _to_mlx_layout(weights)
     nn.quantize(model, class_predicate=lambda name, _: packing.get(name, False))
     wanted = dict(tree_flatten(model.parameters()))

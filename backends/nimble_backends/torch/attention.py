@@ -1,7 +1,7 @@
 """Attention over a packed tree, a block of queries at a time, so that memory is linear in the tokens."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -40,6 +40,24 @@ class _Block:
     keys: list[slice]  # the runs of keys that any of the rows sees
     bias: Tensor  # [rows, 1, the last keys]; every row sees all the keys before those
 
+    def weigh(self, queries: Tensor, memory: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return the block's queries, its keys and values [Hkv, keys, d], and the shares [Hkv, rows * G, keys]."""
+        keys, values = torch.cat([memory[:, :, run] for run in self.keys], 2)
+        own = self.by_key_head(queries, len(keys))
+        scores = own @ keys.mT
+        rows, _, masked = self.bias.shape
+        if masked:
+            scores.unflatten(1, (rows, -1))[..., -masked:].add_(self.bias)
+        return own, keys, values, torch.softmax(scores, -1, out=scores)
+
+    def by_key_head(self, x: Tensor, heads: int) -> Tensor:
+        """[Q, H, d] -> [Hkv, rows * G, d]"""
+        return x[self.rows].unflatten(1, (heads, -1)).transpose(0, 1).flatten(1, 2)
+
+    def by_token(self, x: Tensor) -> Tensor:
+        """[Hkv, rows * G, d] -> [rows, Hkv, G, d]"""
+        return x.unflatten(1, (len(self.bias), -1)).transpose(0, 1)
+
 
 class GatheredAttention:
     """Plain matrix products, which on a CPU run several times as fast as PyTorch's fused kernel.
@@ -68,20 +86,43 @@ class GatheredAttention:
             bias = F.pad(
                 _bias(packed, rows[part], torch.from_numpy(masked), window, dtype), (0, filler), value=-torch.inf
             )
-            self.blocks.append(_Block(part, [*(slice(*edge) for edge in edges), slice(filler)], bias[:, None]))
+            self.blocks.append(_Block(part, [*(slice(*edge) for edge in edges), slice(0, filler)], bias[:, None]))
 
     def __call__(self, queries: Tensor, memory: Tensor) -> Tensor:
-        heads, size = memory.shape[1], memory.shape[3]
-        grouped = queries.unflatten(1, (heads, -1)).transpose(0, 1)  # [Hkv, Q, G, d]
+        if queries.requires_grad or memory.requires_grad:
+            return _Recomputed.apply(queries, memory, self)
+        return self.attend(queries, memory)
+
+    def attend(self, queries: Tensor, memory: Tensor) -> Tensor:
         outputs = []
         for block in self.blocks:
-            keys, values = torch.cat([memory[:, :, run] for run in block.keys], 2)  # [Hkv, keys, d]
-            scores = grouped[:, block.rows].reshape(heads, -1, size) @ keys.mT  # [Hkv, rows * G, keys]
-            rows, _, masked = block.bias.shape
-            if masked:
-                scores.unflatten(1, (rows, -1))[..., -masked:].add_(block.bias)
-            outputs.append((torch.softmax(scores, -1, out=scores) @ values).unflatten(1, (rows, -1)).transpose(0, 1))
+            _, _, values, shares = block.weigh(queries, memory)
+            outputs.append(block.by_token(shares @ values))
         return torch.cat(outputs).flatten(1, 2)
+
+
+class _Recomputed(torch.autograd.Function):
+    """Finds each block's shares again on the way back. Keeping them would take memory quadratic in the tokens."""
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, memory: Tensor, attention: GatheredAttention) -> Tensor:
+        ctx.save_for_backward(queries, memory)
+        ctx.blocks = attention.blocks
+        return attention.attend(queries.detach(), memory.detach())
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None]:
+        queries, memory = ctx.saved_tensors
+        to_queries, to_memory = [], torch.zeros_like(memory, dtype=torch.float32)
+        for block in ctx.blocks:
+            own, keys, values, shares = block.weigh(queries, memory)
+            grad = block.by_key_head(grads[0], len(keys))
+            to_scores = torch.ops.aten._softmax_backward_data(grad @ values.mT, shares, -1, shares.dtype)
+            to_queries.append(block.by_token(to_scores @ keys))
+            both = torch.stack([to_scores.mT @ own, shares.mT @ grad])
+            for run, part in zip(block.keys, both.split([run.stop - run.start for run in block.keys], 2), strict=True):
+                to_memory[:, :, run] += part
+        return torch.cat(to_queries).flatten(1, 2), to_memory.to(memory.dtype), None
 
 
 class FusedAttention:

@@ -59,7 +59,7 @@ class AttentionLayer:
     def __call__(self, x: Tensor, plan: AttentionPlan, past: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Return the output for the plan's rows, and the new keys and values [2, Hkv, T, d]."""
         heads = self.project(x).unflatten(1, (-1, self.size))
-        queries, keys, values = heads.tensor_split([-2 * self.key_heads, -self.key_heads], 1)
+        queries, keys, values = heads.split([heads.shape[1] - 2 * self.key_heads, self.key_heads, self.key_heads], 1)
         cos, sin = plan.cos, plan.sin
         keys = rotate(keys, cos, sin, self.key_norm, self.eps)
         new = torch.stack([keys.transpose(0, 1), values.transpose(0, 1)])

@@ -1,10 +1,12 @@
 """The tuned forward pass: one layer loop for every family, over a packed tree."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from nimble_backends.families import RECURRENT, Config, Family, layer_types
 from nimble_backends.torch.attention_layer import AttentionKind, AttentionLayer, AttentionPlan
@@ -76,38 +78,51 @@ class Decoder:
         self.recurrent = [layer.mixer for layer in self.layers if isinstance(layer.mixer, DeltaLayer)]
         self.final_norm = norm("norm")
 
-    def forward(self, packed: Packed, past: Past, save: bool) -> Output:
-        """Compute the new tokens. Changes nothing in `past`, and on a GPU never waits for the device."""
+    def forward(self, packed: Packed, past: Past, save: bool, recompute: bool = False) -> Output:
+        """Compute the new tokens. Changes nothing in `past`, and on a GPU never waits for the device.
+
+        With `recompute`, each layer's activations are found again for the gradient, and not kept.
+        """
         rule = delta_rule(packed) if self.recurrent else None
         plans: dict[tuple[str, bool], AttentionPlan] = {}
-        memory, rows, states = [], [], []
+        memory: list[Tensor] = []
+        rows: list[Tensor] = []
+        states: list[Tensor] = []
+        run = partial(checkpoint, self._layer, use_reentrant=False) if recompute else self._layer
         residual = self.embedding[packed.tokens].float() * self.embedding_scale  # [T, D], float32 throughout
         update = torch.zeros_like(residual, dtype=self.dtype)
         for index, layer in enumerate(self.layers):
             last = layer is self.layers[-1]
-            residual, x = add_and_norm(update, residual, layer.mixer_norm, self.eps)
-            if isinstance(layer.mixer, DeltaLayer):
-                assert rule is not None
-                update, row, state = layer.mixer(x, packed, rule, past.rows[len(rows)], past.states[len(rows)])
-                update = update[packed.reads] if last else update
+            reads = packed.reads if last else None
+            if layer.kind == RECURRENT:
+                given = (packed, rule, past.rows[len(rows)], past.states[len(rows)])
+                update, residual, (row, state) = run(layer, update, residual, reads, given)
                 rows.append(row)
                 states.append(state)
             else:
                 if (layer.kind, last) not in plans:
-                    plans[layer.kind, last] = self.kinds[layer.kind].plan(packed, packed.reads if last else None)
+                    plans[layer.kind, last] = self.kinds[layer.kind].plan(packed, reads)
                 earlier = [node[index - len(rows)] for node in past.memory]
-                update, new = layer.mixer(x, plans[layer.kind, last], earlier)
+                update, residual, (new,) = run(layer, update, residual, reads, (plans[layer.kind, last], earlier))
                 if save:
                     memory.append(new)
-            residual = residual[packed.reads] if last else residual
-            residual, x = add_and_norm(self._after(update, layer.after_mixer), residual, layer.mlp_norm, self.eps)
-            update = self._after(layer.contract(layer.expand(x)), layer.after_mlp)
         return Output(rms_norm(residual + update, self.final_norm, self.eps), memory, rows, states)
 
-    def logits(self, hidden: Tensor, candidates: Tensor) -> Tensor:
-        """Return float32 logits [R, candidates], skipping the rest of the vocabulary."""
-        logits = hidden @ self.head[candidates].float().T
+    def logits(self, hidden: Tensor, rows: Tensor) -> Tensor:
+        """Return float32 logits [R, candidates] from the candidates' rows of the head, and no others."""
+        logits = hidden @ rows.float().T
         return (logits / self.softcap).tanh() * self.softcap if self.softcap else logits
+
+    def _layer(
+        self, layer: _Layer, update: Tensor, residual: Tensor, reads: Tensor | None, given: tuple[Any, ...]
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """Return the MLP's update, the residual that it is for, and what the mixer remembers."""
+        residual, x = add_and_norm(update, residual, layer.mixer_norm, self.eps)
+        update, *remembered = layer.mixer(x, *given)
+        if reads is not None:  # attention has already left the other tokens out
+            residual, update = residual[reads], update[reads] if layer.kind == RECURRENT else update
+        residual, x = add_and_norm(self._after(update, layer.after_mixer), residual, layer.mlp_norm, self.eps)
+        return self._after(layer.contract(layer.expand(x)), layer.after_mlp), residual, remembered
 
     def _after(self, update: Tensor, norm: Tensor | None) -> Tensor:
         return update if norm is None else rms_norm(update, norm, self.eps).to(self.dtype)

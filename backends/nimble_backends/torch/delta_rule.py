@@ -8,7 +8,7 @@ Token by token it is `S = alpha S; u = beta (v - S'k); S += k u'; out = S'q`. Wi
     out = total qS + (decay qk') u
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 import torch
@@ -41,7 +41,7 @@ class DeltaRule(Protocol):
 
 def delta_rule(packed: Packed) -> DeltaRule:
     """Prepare the rule for a pass. Every recurrent layer reuses it."""
-    if packed.tokens.is_cuda and has_triton():
+    if packed.tokens.is_cuda and has_triton() and not torch.is_grad_enabled():  # the kernels have no gradient
         from nimble_backends.torch.delta_kernels import KernelDeltaRule
 
         return KernelDeltaRule(packed)
@@ -59,13 +59,25 @@ class ChunkedDeltaRule:
         self.above = [((rows <= rows[:, None]) & (rows[:, None] < stops)).float() for rows, stops in own]
 
     def __call__(self, prepare: Prepare, finish: Finish, entries: Tensor) -> tuple[Tensor, Tensor]:
+        ranges = [slice(first, first + length) for first, length, _, _ in self.chunks]
+        if not torch.is_grad_enabled():
+            return self._run(map(prepare, ranges), lambda output, index: finish(output, ranges[index]), entries)
+        # The gradient of each slice would be as large as the whole, so training takes all the tokens at once.
+        whole, lengths = slice(0, ranges[-1].stop), [chunk[1] for chunk in self.chunks]
+        parts = zip(*(tensor.split(lengths) for tensor in prepare(whole)), strict=True)
+        output, states = self._run(map(Inputs._make, parts), lambda output, _: output, entries)
+        return finish(output, whole), states
+
+    def _run(
+        self, inputs: Iterator[Inputs], finish: Callable[[Tensor, int], Tensor], entries: Tensor
+    ) -> tuple[Tensor, Tensor]:
         states = dict(enumerate(entries))
         outputs = []
-        for index, (first, length, source, _) in enumerate(self.chunks):
-            tokens, slot = slice(first, first + length), len(entries) + index
+        for index, (_, _, source, _) in enumerate(self.chunks):
+            slot = len(entries) + index
             needed = slot in self.last_use or slot in self.saved
-            output, state = _chunk(prepare(tokens), self.above[index], states[source], needed)
-            outputs.append(finish(output, tokens))
+            output, state = _chunk(next(inputs), self.above[index], states[source], needed)
+            outputs.append(finish(output, index))
             if state is not None:
                 states[slot] = state
             if self.last_use[source] == index and source not in self.saved:
@@ -83,7 +95,7 @@ def _chunk(inputs: Inputs, above: Tensor, state: Tensor, want_state: bool) -> tu
     q, k = (x.transpose(0, 1)[:, None].expand(-1, heads // x.shape[1], -1, -1).flatten(0, 1) for x in inputs[:2])
     q, k, v, beta = q.contiguous(), k.contiguous(), inputs.v.transpose(0, 1), inputs.beta.T  # [H, c, ...]
     log = inputs.log_alpha.T @ above.T  # [H, c]
-    decay = (log[:, :, None] - log[:, None]).clamp_(-60, 0).exp_().mul_(above)  # [H, c, c]
+    decay = (log[:, :, None] - log[:, None]).clamp_(-60, 0).exp_() * above  # [H, c, c]
     total, narrow = log.exp()[:, :, None], state.to(dtype)
     system = (k @ k.mT).float().mul_(decay).mul_(beta[:, :, None])
     solved = torch.linalg.solve_triangular(system, beta.diag_embed(), upper=False, unitriangular=True)
@@ -91,5 +103,5 @@ def _chunk(inputs: Inputs, above: Tensor, state: Tensor, want_state: bool) -> tu
     output = ((q @ k.mT).float().mul_(decay).to(dtype) @ updates).float().addcmul_((q @ narrow).float(), total)
     if not want_state:
         return output.transpose(0, 1), None
-    written = k.mT @ updates.float().mul_(decay[:, -1, :, None]).to(dtype)
+    written = k.mT @ updates.to(torch.float32, copy=True).mul_(decay[:, -1, :, None]).to(dtype)
     return output.transpose(0, 1), written.float().addcmul_(state, total[:, -1:])

@@ -25,17 +25,17 @@ _PASS_TOKENS = {"cpu": 1024, "cuda": 4096}
 
 def load(checkpoint: Checkpoint, options: BackendOptions, *, streamed: bool = False) -> Backend:
     """`streamed` leaves the linear layers on disk, for a single call on the CPU with little memory."""
-    device = _device(options.name)
+    device = find_device(options.name)
     if device.type == "cuda" and options.gpu_bytes is not None:
         share = options.gpu_bytes / torch.cuda.get_device_properties(device).total_memory
         torch.cuda.set_per_process_memory_fraction(min(share, 1.0), device)
-    precision = _best_precision(device) if options.dtype == "auto" else options.dtype
+    precision = best_precision(device) if options.dtype == "auto" else options.dtype
     dtype = getattr(torch, precision)
     config, tied = read_config(checkpoint)
     quantised = "quantization_config" in checkpoint.config
     family = None if quantised else tuned_family(config)
     if not (quantised or (streamed and family)):
-        check_memory(checkpoint, precision, _free_memory(device, options.gpu_bytes), device.type)
+        check_memory(checkpoint, precision, free_memory(device, options.gpu_bytes), device.type)
     if family is None:
         return PlainBackend(checkpoint, device, dtype)
     try:
@@ -50,7 +50,7 @@ def load(checkpoint: Checkpoint, options: BackendOptions, *, streamed: bool = Fa
     return TreeBackend(runner, device.type, precision, options.cache_bytes)
 
 
-def _device(name: str) -> torch.device:
+def find_device(name: str) -> torch.device:
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if not torch.cuda.is_available():
@@ -61,12 +61,12 @@ def _device(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
-def _best_precision(device: torch.device) -> str:
+def best_precision(device: torch.device) -> str:
     native = torch.cuda.get_device_capability(device)[0] >= 8 if device.type == "cuda" else cpu_has_bfloat16()
     return "bfloat16" if native else "float32"
 
 
-def _free_memory(device: torch.device, gpu_bytes: int | None) -> float:
+def free_memory(device: torch.device, gpu_bytes: int | None = None) -> float:
     if device.type == "cpu":
         return psutil.virtual_memory().available
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

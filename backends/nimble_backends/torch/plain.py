@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -32,22 +33,28 @@ class _CandidateHead(nn.Module):
         return logits
 
 
+def load_base(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> Any:
+    """Return the checkpoint's model in transformers, without its adapter."""
+    try:
+        model, report = AutoModelForCausalLM.from_pretrained(
+            checkpoint.weights,
+            dtype=dtype,
+            device_map=device,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    except (OSError, ValueError, ImportError, RuntimeError) as error:
+        raise ModelError(f"Cannot load {checkpoint.name!r} as a causal model: {first_line(error)}") from error
+    if report["missing_keys"]:  # transformers would fill them with random numbers
+        raise ModelError(f"The weights of {checkpoint.name!r} lack {min(report['missing_keys'])!r}.")
+    return model
+
+
 class PlainBackend:
     def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
         self.name, self.dtype, self.device = device.type, str(dtype).removeprefix("torch."), device
-        try:
-            self.model, report = AutoModelForCausalLM.from_pretrained(
-                checkpoint.weights,
-                dtype=dtype,
-                device_map=device,
-                use_safetensors=True,
-                trust_remote_code=False,
-                output_loading_info=True,
-            )
-        except (OSError, ValueError, ImportError, RuntimeError) as error:
-            raise ModelError(f"Cannot load {checkpoint.name!r} as a causal model: {first_line(error)}") from error
-        if report["missing_keys"]:  # transformers would fill them with random numbers
-            raise ModelError(f"The weights of {checkpoint.name!r} lack {min(report['missing_keys'])!r}.")
+        self.model = load_base(checkpoint, device, dtype)
         if checkpoint.adapter is not None:
             named = dict(self.model.named_parameters(remove_duplicate=False))
             names = {plain_name(name): name for name in named}

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -47,22 +47,66 @@ def inverse_length(x: Tensor, eps: float) -> Tensor:
     return (length * length).add_(eps).rsqrt_()
 
 
-@fused
 def add_and_norm(update: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
-    """Return the new residual, in float32, and its norm, in the dtype of `update`, which is used up."""
-    residual = update.float().add_(residual)
+    """Return the new residual, in float32, and its norm, in the dtype of `update`."""
+    return (_AddAndNorm.apply if update.requires_grad else _add_and_norm)(update, residual, weight, eps)
+
+
+@fused
+def _add_and_norm(update: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    residual = update.to(torch.float32, copy=True).add_(residual)
     return residual, rms_norm(residual, weight, eps).to(update.dtype)
+
+
+class _AddAndNorm(torch.autograd.Function):
+    """Its gradient takes a third of the passes over memory that autograd's would."""
+
+    @staticmethod
+    def forward(ctx: Any, update: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+        residual, normed = _add_and_norm(update, residual, weight, eps)
+        ctx.save_for_backward(residual, weight)
+        ctx.eps = eps
+        return residual, normed
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        (residual, weight), (direct, normed) = ctx.saved_tensors, grads
+        inverse = inverse_length(residual, ctx.eps * len(weight))
+        grad = normed.to(torch.float32, copy=True).mul_(weight * len(weight) ** 0.5)
+        along = torch.linalg.vecdot(grad, residual)[:, None].mul_(inverse**3)
+        grad = torch.addcmul(direct, grad, inverse, out=grad).addcmul_(residual, along, value=-1)
+        return grad.to(normed.dtype), grad, None, None
 
 
 @fused
 def gate(both: Tensor, activation: str) -> Tensor:
     opening, value = both.chunk(2, -1)
-    return (F.silu(opening) if activation == "silu" else F.gelu(opening, approximate="tanh")).mul_(value)
+    return (F.silu(opening) if activation == "silu" else F.gelu(opening, approximate="tanh")) * value
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor, norm: Tensor | None, eps: float) -> Tensor:
+    """Apply the head norm and RoPE to x [T, H, d]. cos [T, 1, d] also scales the part that sin [T, 1, r] leaves."""
+    if not x.requires_grad:
+        return _rotate(x, cos, sin, norm, eps)
+    return _Rotation.apply(x if norm is None else rms_norm(x, norm, eps), cos, sin).to(x.dtype)
+
+
+class _Rotation(torch.autograd.Function):
+    """A rotation's gradient is the rotation back."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        ctx.save_for_backward(cos, sin)
+        return _rotate(x, cos, sin, None, 0.0)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        cos, sin = ctx.saved_tensors
+        return _rotate(grads[0], cos, -sin, None, 0.0), None, None
 
 
 @fused
-def rotate(x: Tensor, cos: Tensor, sin: Tensor, norm: Tensor | None, eps: float) -> Tensor:
-    """Apply the head norm and RoPE to x [T, H, d]. cos [T, 1, d] also scales the part that sin [T, 1, r] leaves."""
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor, norm: Tensor | None, eps: float) -> Tensor:
     heads = x.to(torch.float32, copy=True)  # the only large tensor made: the rest is done in place
     if norm is not None:
         heads.mul_(inverse_length(heads, eps * len(norm))).mul_(norm * len(norm) ** 0.5)

@@ -50,7 +50,7 @@ class TorchRunner:
     def run(self, work: Pass) -> tuple[list[list[float]], list[TorchState]]:
         packing = pack(work, self.history)
         try:
-            output = self.forward(packing.packed, self._past(packing), bool(work.saves))
+            output = self.forward(packing.packed, self.past(packing), bool(work.saves))
             states = [_saved(output, index, packing.starts[node], node) for index, node in enumerate(work.saves)]
             return self._logits(output.hidden, [candidates for _, candidates in work.reads]), states
         except RuntimeError as error:
@@ -59,7 +59,7 @@ class TorchRunner:
                 raise MemoryError from None
             raise
 
-    def _past(self, packing: Packing) -> Past:
+    def past(self, packing: Packing) -> Past:
         entries = [self.start if node.parent is None else _state(node).recurrent for node in packing.entries]
         rows, states = (
             parts[0][:, None] if len(parts) == 1 else torch.stack(parts, 1)
@@ -69,7 +69,8 @@ class TorchRunner:
 
     def _logits(self, hidden: Tensor, candidates: list[Tokens]) -> list[list[float]]:
         def logits_of(tokens: np.ndarray) -> np.ndarray:
-            return self.decoder.logits(hidden, torch.from_numpy(tokens).to(hidden.device)).cpu().numpy()
+            rows = self.decoder.head[torch.from_numpy(tokens).to(hidden.device)]
+            return self.decoder.logits(hidden, rows).cpu().numpy()
 
         return read_candidates(candidates, logits_of)
 

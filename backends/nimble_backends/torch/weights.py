@@ -1,6 +1,6 @@
 """A checkpoint's tensors, read one at a time with any adapter merged in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -39,12 +39,16 @@ class Weights:
 
     def linear(self, *modules: str, gated_by: str | None = None) -> Projection:
         """Return the named linear layers as one: outputs side by side, or the first, activated, times the second."""
+        weight, bias = self.stacked(modules)
+        return GatedLinear(weight, bias, gated_by) if gated_by else Linear(weight, bias)
 
-        def stacked(part: str) -> Tensor:
+    def stacked(self, modules: Sequence[str]) -> tuple[Tensor, Tensor | None]:
+        """Return the weights of linear layers, one below the other, and their biases if they have any."""
+
+        def joined(part: str) -> Tensor:
             return torch.cat([self.tensor(f"{module}.{part}", self.dtype) for module in modules])
 
-        bias = stacked("bias") if any(f"{module}.bias" in self.stored for module in modules) else None
-        return GatedLinear(stacked("weight"), bias, gated_by) if gated_by else Linear(stacked("weight"), bias)
+        return joined("weight"), joined("bias") if any(f"{m}.bias" in self.stored for m in modules) else None
 
     def embedding_and_head(self, tied: bool) -> tuple[Tensor, Tensor]:
         """Return both tables, as one tensor where they are equal. Rows are only looked up, so they stay as stored."""
@@ -73,5 +77,8 @@ def read_tensor(file: Path, name: str, device: torch.device) -> Tensor:
 
 def patched(base: Tensor, patch: Patch, adapter: Path) -> Tensor:
     """Return `base` with an adapter's change merged in, in float32."""
-    merged = patch.apply(base.float(), lambda name: read_tensor(adapter / ADAPTER_WEIGHTS, name, base.device).float())
+    merged = patch.apply(
+        base.to(torch.float32, copy=bool(patch.rows)),  # it may be tied to the embedding
+        lambda name: read_tensor(adapter / ADAPTER_WEIGHTS, name, base.device).float(),
+    )
     return merged.contiguous()

@@ -1,0 +1,67 @@
+"""Labelled rows, checked against their questions."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from nimble_core.errors import InputError, NimbleError
+from nimble_core.schema import Question
+from nimble_core.tables.names import fold
+
+Row = TypeVar("Row")
+Done = TypeVar("Done")
+
+_MOST_FAULTS = 1000
+
+
+class Label(NamedTuple):
+    choice: int  # its place among the question's choices
+    soft: tuple[float, ...] | None = None  # a share for each choice, summing to 1
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    text: str
+    questions: tuple[Question, ...]
+    labels: Mapping[str, Label]  # only the fields that are labelled
+    where: str = ""  # its file and row, for messages
+    weight: float = 1.0
+    group: str | None = None  # rows of one group, such as a minimal pair, are not independent
+    family: str | None = None  # groups written from one source
+    columns: Mapping[str, Any] = field(default_factory=dict)  # the row's other cells
+
+
+@dataclass(frozen=True, slots=True)
+class Dataset:
+    examples: list[Example]
+    files: list[Path]
+    unlabelled: int = 0  # rows left out for having no label
+    inferred: tuple[Question, ...] = ()  # the schema that was made from the labels, if one was
+    ignored_columns: tuple[str, ...] = ()  # those that inference did not take for labels
+
+
+def text_digest(text: str) -> int:
+    """Return 64 bits that are equal for texts that differ only in letter case and spacing."""
+    return int.from_bytes(hashlib.blake2b(fold(text).encode(), digest_size=8).digest(), "little")
+
+
+def check_rows(rows: Iterable[Row], check: Callable[[Row], Done], where: Callable[[Row], str]) -> list[Done]:
+    """Apply `check` to each row. If any is bad, explain the first and point to the others."""
+    done, places, cause = [], [], ""
+    for row in rows:
+        try:
+            done.append(check(row))
+        except NimbleError as error:
+            places.append(where(row))
+            cause = cause or str(error)
+            if len(places) > _MOST_FAULTS:
+                break
+    if not places:
+        return done
+    first, *others = places
+    file = first.rpartition("row ")[0]
+    count = f"{_MOST_FAULTS} or more" if len(others) == _MOST_FAULTS else len(others)
+    listed = ", ".join(place.removeprefix(file) for place in others[:5]) + ", ..." * (len(others) > 5)
+    raise InputError(f"{first}: {cause}" + (f" Other rows with a fault: {count} ({listed})." if others else ""))

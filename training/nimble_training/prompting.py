@@ -1,0 +1,98 @@
+"""Chooses the kind of adapter from the data, and so how it is prompted."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from nimble_core.checkpoint import Checkpoint
+from nimble_core.contract import CONTRACT, Contract
+from nimble_core.errors import InputError
+from nimble_core.labelled import Example
+from nimble_core.layouts import PromptFormat, choice_words
+from nimble_core.learned import LearnedField, same_question
+from nimble_core.schema import Question, schema_of
+from nimble_core.tokenizer import Tokenizer
+from nimble_core.wording import Wording
+from nimble_training.recipe import Recipe
+
+# A longer list costs more in each step than it teaches: the rows of the head already start from the choices' words.
+_MOST_LISTED = 12
+
+
+def new_contract(parent: Checkpoint, tokenizer: Tokenizer, examples: Sequence[Example], recipe: Recipe) -> Contract:
+    schemas = list({id(example.questions): example.questions for example in examples}.values())
+    fixed = schemas[0] if all(schema == schemas[0] for schema in schemas) else None
+    trained = (parent.folder / CONTRACT).exists()
+    form = _kept_form(parent, recipe) if trained else _chosen_form(fixed, recipe)
+    if form.codes == "learned":
+        labelled = {(id(example.questions), name) for example in examples for name in example.labels}
+        asked = [question for schema in schemas for question in schema if (id(schema), question.name) in labelled]
+        if unlabelled := [q.name for q in fixed or () if q not in asked and q not in _questions(form)]:
+            raise InputError(f"No training row has a label for field {unlabelled[0]!r}. Add some, or remove the field.")
+        wording = form.wording if trained else replace(form.wording, learned_opening=_opening(form.wording, asked))
+        form = replace(form, wording=wording, learned=_learned_fields(form.learned, asked, tokenizer))
+        fixed = _questions(form)
+    return Contract(
+        form,
+        base_model=parent.base_name,
+        base_revision=parent.weights_revision,
+        max_input_tokens=recipe.max_input_tokens or parent.contract.max_input_tokens,
+        schema=None if fixed is None else schema_of(fixed),
+    )
+
+
+def _chosen_form(fixed: Sequence[Question] | None, recipe: Recipe) -> PromptFormat:
+    codes = recipe.codes or ("learned" if fixed and recipe.layout != "text-first" else "words")
+    layout = recipe.layout or ("schema-first" if fixed else "text-first")
+    if codes == "learned" and (layout != "schema-first" or not fixed):
+        raise InputError("Learned codes need one schema for all rows, and the schema-first layout. Use words.")
+    return PromptFormat(layout, codes)
+
+
+def _kept_form(parent: Checkpoint, recipe: Recipe) -> PromptFormat:
+    form = parent.contract.form
+    if recipe.codes not in (None, form.codes) or recipe.layout not in (None, form.layout):
+        raise InputError(
+            f"Model {parent.name!r} was trained on the {form.layout} layout with codes {form.codes!r}, and goes on "
+            "with them. Leave out layout and codes, or start from its base model."
+        )
+    return form
+
+
+def _questions(form: PromptFormat) -> tuple[Question, ...]:
+    return tuple(field.question for field in form.learned)
+
+
+def _opening(words: Wording, questions: Iterable[Question]) -> str:
+    lines = ["Label the text."]
+    for question in questions:
+        line = question.name + (f": {question.description}" if question.description != question.name else "")
+        if len(question.choices) <= _MOST_LISTED:
+            choices = zip(choice_words(words, question), (c.description for c in question.choices), strict=True)
+            line += f" ({', '.join(f'{word}: {note}' if note else word for word, note in choices)})"
+        lines.append(line)
+    return "\n".join(lines) + "\n\n" + words.before_text
+
+
+def _learned_fields(
+    earlier: Sequence[LearnedField], asked: Sequence[Question], tokenizer: Tokenizer
+) -> tuple[LearnedField, ...]:
+    """Give each new choice a rare token. A choice that was trained before keeps its own."""
+    fields = {field.question.name: field for field in earlier}
+    taken = {token for field in earlier for token in field.tokens}
+    free = (token for token in tokenizer.rare_tokens() if token not in taken)
+    done: dict[str, Question] = {}
+    for question in asked:
+        if not same_question(done.setdefault(question.name, question), question):
+            raise InputError(
+                f"The rows ask different questions under the name {question.name!r}, and a model with learned codes "
+                "has one for each name. Start from its base model."
+            )
+        old = fields.get(question.name)
+        kept = {} if old is None else {c.label: t for c, t in zip(old.question.choices, old.tokens, strict=True)}
+        new = [choice.label for choice in question.choices if choice.label not in kept]
+        kept.update(zip(new, islice(free, len(new)), strict=False))
+        if not all(label in kept for label in new):
+            raise InputError("The schema has more choices than the model has tokens. Split it, or use words as codes.")
+        fields[question.name] = LearnedField(question, tuple(kept[choice.label] for choice in question.choices))
+    return tuple(fields.values())
