@@ -52,7 +52,7 @@ class Patch:
     def apply(self, base: Array, load: Callable[[str], Array]) -> Array:
         """Return the changed tensor. `base`, which is used up, and what `load` gives for a name are float32."""
         parts = {role: load(name) for role, name in self.tensors.items()}
-        result = parts.get("whole", base)
+        result: Array = parts.get("whole", base)
         if "rows" in parts:
             result[list(self.rows)] = parts["rows"]
         if "shift" in parts:

@@ -63,11 +63,11 @@ def read_labelled(
         raise InputError(f"{bare[0].where}: neither the row nor the model has a schema. Give one with --schema.")
 
     examples = []
-    for file, (records, own) in zip(files, parts, strict=True):
-        checker = _Checker(own or known)
+    for file, (records, questions) in zip(files, parts, strict=True):
+        checker = _Checker(questions or known)
         checked = [one for one in check_rows(records, checker.check, lambda record: record.where) if one is not None]
         if not checked:
-            fields = ", ".join(repr(question.name) for question in (own or known)[:8]) or "its schema"
+            fields = ", ".join(repr(question.name) for question in (questions or known)[:8]) or "its schema"
             found_in = [*(records[0].labels or records[0].cells)] if records else []
             raise InputError(f"{file} has no labels for {fields}. It has: {', '.join(found_in[:30]) or 'nothing'}.")
         examples += checked
@@ -127,4 +127,4 @@ def _match_columns(
     for column in spare if declared else ():
         if (hint := did_you_mean(column, missing, cutoff=0.8)) or own_schema:
             raise InputError(f"it has a label for {column!r}, which is not a field of the schema.{hint}")
-    return [(question, column) for question in questions if (column := found[question.name]) is not None]
+    return [(question, own) for question in questions if (own := found[question.name]) is not None]

@@ -70,8 +70,8 @@ class Adapter:
         with torch.no_grad():
             for name, layer in self.layers.items():
                 layer.reset_lora_parameters(_NAME, True)
-                for role, weight in zip("ab", self.factors(name)[:2], strict=True) if name in earlier else ():
-                    weight.copy_(load(earlier[name], role))
+                for role, factor in zip("ab", self.factors(name)[:2], strict=True) if name in earlier else ():
+                    factor.copy_(load(earlier[name], role))
             if self.rows is not None:
                 trained = (
                     dict(zip(patches[HEAD].rows, load(patches[HEAD], "rows"), strict=True)) if HEAD in patches else {}
@@ -88,7 +88,7 @@ class Adapter:
         config = deepcopy(self.config)
         config.inference_mode = True
         if not (folder / ADAPTER_WEIGHTS).exists():
-            config.save_pretrained(folder)
+            config.save_pretrained(str(folder))
         tensors = get_peft_model_state_dict(self.model, save_embedding_layers=False)
         write_whole(folder / ADAPTER_WEIGHTS, save(tensors, {"format": "pt"}))
 

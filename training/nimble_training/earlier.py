@@ -37,7 +37,8 @@ def own_source(job: Job, plan: Plan) -> Source:
 def earlier_rows(sources: list[Source], plan: Plan) -> tuple[dict[str, list[Example]], dict[str, str]]:
     """Return held-out rows by the names of their files, and why any other file cannot be used."""
     known = parse_schema(plan.parent.contract.schema) if plan.parent.contract.schema else ()
-    found, missing = {}, {}
+    found: dict[str, list[Example]] = {}
+    missing: dict[str, str] = {}
     for source in sources:
         name = ", ".join(Path(file).name for file in source["data"])
         name += f" ({len(found) + len(missing) + 1})" * (name in found or name in missing)

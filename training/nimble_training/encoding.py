@@ -14,7 +14,7 @@ from nimble_core.labelled.examples import check_rows
 from nimble_core.layouts import PromptFormat
 from nimble_core.prompts import CompiledSchema, Field
 from nimble_core.tokenizer import Tokenizer
-from nimble_core.tree import Readout
+from nimble_core.tree import Readout, Tokens
 from nimble_training.losses import ABSENT, Targets
 
 
@@ -79,7 +79,8 @@ class Encoder:
 
     def pieces(self, examples: Sequence[Example], tokens: int) -> Iterator[Piece]:
         """Encode checked rows, starting a new piece where one would pass about this many tokens after the opening."""
-        piece, size, opening = Piece(), 0, ()
+        piece, size = Piece(), 0
+        opening: Tokens = ()
         for example in examples:
             # Another order of the choices can take a few more tokens than the one that was checked.
             compiled = self._compile(example.questions, 2 * self.limit)

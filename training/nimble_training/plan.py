@@ -63,7 +63,7 @@ class Plan:
 def make_plan(job: Job, device: torch.device) -> Plan:
     recipe = Recipe().updated(job["settings"])
     parent = open_checkpoint(job["model"], job.get("revision"))
-    reading = {key: job.get(key) for key in READING}
+    reading: Job = {key: job.get(key) for key in READING}
     known = parse_schema(parent.contract.schema) if parent.contract.schema else ()
     columns = job.get("label_columns", ())
     dataset = read_labelled(job["data"], job.get("schema"), known=known, infer=True, label_columns=columns, **reading)

@@ -3,8 +3,9 @@
 from typing import Any, cast
 
 import mlx.core as mx
-import mlx.nn as nn
 import psutil
+from mlx.nn.layers.linear import Linear
+from mlx.nn.layers.quantized import quantize
 from mlx.utils import tree_flatten, tree_unflatten
 from mlx_lm.tuner.lora import LoRALinear
 from mlx_lm.utils import infer_quant_config
@@ -73,16 +74,17 @@ def _fill(model: TextModel, weights: Arrays, patches: dict[str, Patch], adapter:
     beside: dict[str, Patch] = {}  # rounding to 4 or 8 bits would lose these, so they stay beside the weights
     for name, patch in patches.items():
         module = name.removesuffix(".weight")
-        if module in packing and patch.tensors.keys() == {"a", "b"} and isinstance(modules[module], nn.Linear):
+        if module in packing and patch.tensors.keys() == {"a", "b"} and isinstance(modules[module], Linear):
             beside[module] = patch
         elif is_text_weight(name):
             if module in packing:
-                parts = [weights.pop(part) for part in _parts(weights, name)]
-                weights[name] = mx.dequantize(*parts, **packing.pop(module), dtype=mx.float32)
+                packed, scales, *biases = (weights.pop(part) for part in _parts(weights, name))
+                offsets = biases[0] if biases else None
+                weights[name] = mx.dequantize(packed, scales, offsets, **packing.pop(module), dtype=mx.float32)
             base = mx.array(weights[name], mx.float32)  # a copy, as it may be tied to the embedding
             weights[name] = patch.apply(base, lambda key: adapter[key].astype(mx.float32))
     _to_mlx_layout(weights)
-    nn.quantize(model, class_predicate=lambda name, _: packing.get(name, False))
+    quantize(model, class_predicate=lambda name, _: packing.get(name, False))
     wanted = dict(tree_flatten(model.parameters()))
     for name in wanted.keys() & weights.keys():
         if mx.issubdtype(weights[name].dtype, mx.floating):

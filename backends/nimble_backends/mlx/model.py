@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import mlx.core as mx
-import mlx.nn as nn
+from mlx.nn.layers.base import Module
+from mlx.nn.layers.embedding import Embedding
 from mlx_lm.models import gemma3_text, llama, qwen2, qwen3, qwen3_5
 from mlx_lm.models.base import create_causal_mask
 from mlx_lm.models.cache import ArraysCache
@@ -60,7 +61,7 @@ class _Fork:
         return behind(0, keys), behind(1, values)
 
 
-class TextModel(nn.Module):
+class TextModel(Module):
     """Its parameters have plain names, such as `layers.0.mlp.up_proj.weight` and `lm_head.weight`."""
 
     def __init__(self, config: Config, family: Family) -> None:
@@ -69,7 +70,7 @@ class TextModel(nn.Module):
         rope = {"rope_parameters": None, "rope_scaling": None, "rope_theta": 1e4}  # replaced below
         body = model(arguments.from_dict(config.to_dict() | rope | {"head_dim": head_size(config)}))
         self.embed_tokens, self.layers, self.norm = body.embed_tokens, body.layers, body.norm
-        self.lm_head = nn.Embedding(config.vocab_size, config.hidden_size)  # only its rows are read; absent if tied
+        self.lm_head = Embedding(config.vocab_size, config.hidden_size)  # only its rows are read; absent if tied
         self._kinds = tuple(layer_types(config, family))
         self._window = getattr(config, "sliding_window", None)
         self._scale = config.hidden_size**0.5 if family.scaled_embedding else 1.0
@@ -100,7 +101,7 @@ class TextModel(nn.Module):
         states: list[mx.array] = []
         for layer, kind in zip(self.layers, self._kinds, strict=True):
             if kind == RECURRENT:
-                cache = ArraysCache(2)
+                cache: Any = ArraysCache(2)
                 cache.lengths = mx.array(lengths)
                 for place, layers in enumerate(recurrent):
                     cache[place] = mx.broadcast_to(layers[len(rows)], (count, *layers.shape[1:]))

@@ -82,7 +82,7 @@ class GatheredAttention:
             keys = np.flatnonzero(needed)
             masked = keys[np.logical_or.accumulate(~common[keys])]
             edges = np.flatnonzero(np.diff(needed, prepend=False, append=False)).reshape(-1, 2).tolist()
-            filler = min(-len(keys) % _KEY_STEP, len(needed))
+            filler = min(-len(keys) % _KEY_STEP, len(first))
             bias = F.pad(
                 _bias(packed, rows[part], torch.from_numpy(masked), window, dtype), (0, filler), value=-torch.inf
             )

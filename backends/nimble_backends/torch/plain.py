@@ -36,7 +36,7 @@ class _CandidateHead(nn.Module):
 def load_base(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> Any:
     """Return the checkpoint's model in transformers, without its adapter."""
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.weights,
             dtype=dtype,
             device_map=device,
@@ -46,6 +46,7 @@ def load_base(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) 
         )
     except (OSError, ValueError, ImportError, RuntimeError) as error:
         raise ModelError(f"Cannot load {checkpoint.name!r} as a causal model: {first_line(error)}") from error
+    model, report = loaded
     if report["missing_keys"]:  # transformers would fill them with random numbers
         raise ModelError(f"The weights of {checkpoint.name!r} lack {min(report['missing_keys'])!r}.")
     return model
