@@ -49,10 +49,9 @@ class Adapter:
             raise _cannot_continue(parent)
         config = LoraConfig(
             task_type="CAUSAL_LM",
-            exclude_modules=_VISION if any(re.match(_VISION, name) for name, _ in base.named_modules()) else None,
             fan_in_fan_out=any(isinstance(module, Conv1D) for module in base.modules()),
             trainable_token_indices={"lm_head": self.tokens} if self.tokens else None,
-            **_shape(earlier, recipe),
+            **_shape(earlier, recipe, base),
         )
         self.model: Any = get_peft_model(base, config)
         self.config = self.model.peft_config[_NAME]
@@ -93,6 +92,19 @@ class Adapter:
         write_whole(folder / ADAPTER_WEIGHTS, save(tensors, {"format": "pt"}))
 
 
+def layer_number(module: str) -> int:
+    """Return the place of the layer that holds a module, or -1 for a module outside the layers."""
+    return next((int(part) for part in module.split(".") if part.isdecimal()), -1)
+
+
+def _top_layers(base: Any, count: int | None) -> list[str]:
+    """Name the linear modules of the text model's last `count` layers, or of them all."""
+    linear = [name for name, module in base.named_modules() if isinstance(module, nn.Linear | Conv1D)]
+    numbers = {name: layer_number(name) for name in linear if not re.match(_VISION, name)}
+    first = max(max(numbers.values()) + 1 - count, 0) if count else 0
+    return [name for name, number in numbers.items() if number >= first]
+
+
 def _earlier_patches(parent: Checkpoint) -> dict[str, Patch]:
     if parent.adapter is None:
         return {}
@@ -110,11 +122,11 @@ def _cannot_continue(parent: Checkpoint) -> ModelError:
     )
 
 
-def _shape(earlier: dict[str, Patch], recipe: Recipe) -> dict[str, Any]:
+def _shape(earlier: dict[str, Patch], recipe: Recipe, base: Any) -> dict[str, Any]:
     """Return the settings that say which layers are adapted, and at which rank and scale."""
     if not earlier:
         rank = recipe.rank or _RANK
-        return {"target_modules": "all-linear", "r": rank, "lora_alpha": recipe.alpha or 2 * rank}
+        return {"target_modules": _top_layers(base, recipe.layers), "r": rank, "lora_alpha": recipe.alpha or 2 * rank}
     ranks = {name: patch.rank for name, patch in earlier.items()}
     alphas = {name: patch.rank * patch.scale for name, patch in earlier.items()}
     rank, alpha = max(ranks.values()), max(alphas.values())

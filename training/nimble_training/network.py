@@ -27,6 +27,7 @@ from nimble_training.projections import TrainableWeights
 from nimble_training.recipe import Recipe
 
 _PIECE_TOKENS = {"cpu": 2048, "cuda": 8192}
+_STEP_BYTES = 2**31 - 1  # a step frees all its activations, and the next needs as many; this is the most glibc takes
 
 
 class Network(Protocol):
@@ -56,7 +57,7 @@ def open_network(
     prepack = device.type == "cpu" and 4 * weight_bytes(parent, recipe.dtype) < free
     decoder = Decoder(config, family, TrainableWeights(parent.weights, adapter, device, dtype, prepack), tied)
     if device.type == "cpu":
-        reuse_freed_memory()
+        reuse_freed_memory(_STEP_BYTES)
     # An estimate of the activations that are kept for each token. The delta rule keeps about twice as much again.
     layer_bytes = dtype.itemsize * (12 * config.hidden_size + 4 * config.intermediate_size)
     token_bytes = config.num_hidden_layers * layer_bytes * (3 if decoder.recurrent else 1)

@@ -11,7 +11,7 @@ from torch import Tensor
 from nimble_backends.torch.linear import Linear
 from nimble_backends.torch.pointwise import gate
 from nimble_backends.torch.weights import Projection, Weights
-from nimble_training.adapter import Adapter
+from nimble_training.adapter import Adapter, layer_number
 
 
 class TrainableWeights(Weights):
@@ -19,8 +19,11 @@ class TrainableWeights(Weights):
         """With `prepack`, each weight is held twice, laid out for the way forward and for the way back."""
         super().__init__(folder, None, device, dtype)
         self.trained, self.prepack = adapter, prepack
+        self.first_layer = min(map(layer_number, adapter.layers))
 
     def linear(self, *modules: str, gated_by: str | None = None) -> Projection:
+        if layer_number(modules[0]) < self.first_layer:  # no gradient comes down this far
+            return super().linear(*modules, gated_by=gated_by)
         starts = accumulate((self.stored[f"{module}.weight"].shape[0] for module in modules), initial=0)
         adapted = [
             (at, *self.trained.factors(m)) for at, m in zip(starts, modules, strict=False) if m in self.trained.layers

@@ -12,7 +12,7 @@ from nimble_core.settings import positive_whole
 
 LOSSES = ("cross-entropy", "label-smoothing", "focal", "brier", "composite", "rlcd")
 
-_WHOLE = ("rank", "batch_size", "max_input_tokens")
+_WHOLE = ("rank", "layers", "batch_size", "max_input_tokens")
 _POSITIVE = ("alpha", "learning_rate", "epochs", "schedule_epochs")
 _NAMED = {
     "loss": LOSSES,
@@ -28,6 +28,7 @@ class Recipe:
 
     rank: int | None = None
     alpha: float | None = None
+    layers: int | None = None
     learning_rate: float | None = None
     batch_size: int | None = None
     epochs: float | None = None

@@ -6,9 +6,9 @@ import platform
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
-def reuse_freed_memory() -> None:
-    """Let the whole process serve blocks of up to 32 MiB from its heap, and keep up to 256 MiB of it when freed."""
+def reuse_freed_memory(kept_bytes: int = 256 * 2**20) -> None:
+    """Let the whole process serve blocks of up to 32 MiB from its heap, and keep up to `kept_bytes` of it when freed."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, kept_bytes)
