@@ -60,6 +60,7 @@ def read_bespoke_contract(folder: Path, content: dict[str, Any], name: str, adap
         max_input_tokens=setting(file, content, "max_length", int, 2048),
         temperature=temperature,
         needs_temperature=release == _SECOND_RELEASE,
+        trained=True,
     )
 
 

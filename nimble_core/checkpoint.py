@@ -14,6 +14,7 @@ from nimble_core.hub import locate
 DEFAULT_MODEL = "Qwen/Qwen3.5-4B"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+CALIBRATION = "calibration.json"
 TOKENIZER_FILES = ("tokenizer*", "chat_template.*", "vocab.*", "merges.txt", "*_tokens.json", "*_tokens_map.json")
 
 _WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
@@ -24,7 +25,7 @@ class Checkpoint:
     name: str
     revision: str | None
     folder: Path
-    weights: Path  # the folder of the full weights: `folder`, or an adapter's base
+    weights: Path  # the folder of the full weights: `folder`, or the base that it names
     weights_revision: str | None
     base_name: str  # how another process finds `weights`: a hub id or a whole path
     config: dict[str, Any]  # that folder's config.json
@@ -32,7 +33,7 @@ class Checkpoint:
 
     @property
     def adapter(self) -> Path | None:
-        return None if self.folder == self.weights else self.folder
+        return self.folder if (self.folder / ADAPTER_CONFIG).exists() else None
 
     @property
     def tokenizer(self) -> Path:
@@ -86,6 +87,11 @@ def open_checkpoint(model: str, revision: str | None = None, *, base: str | None
             raise ModelError(f"The base of adapter {model!r} is itself an adapter. Merge that one first.")
     elif base is not None:
         raise ModelError(f"Model {model!r} is not an adapter: it has no {ADAPTER_CONFIG}.")
+    elif contract.base_model and not (folder / "config.json").exists():  # only a pointer, as `calibrate` writes
+        base_name, (weights, weights_revision) = (
+            contract.base_model,
+            locate(contract.base_model, contract.base_revision),
+        )
     if not (weights / "config.json").exists():
         raise ModelError(f"{weights} is not a model: it has no config.json.")
     if not any(weights.glob("*.safetensors")):

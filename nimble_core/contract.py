@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 
 _KEYS = (
     *("format_version", "base_model", "base_revision", "layout", "codes", "wording"),
-    *("max_input_tokens", "schema", "learned_tokens"),
+    *("max_input_tokens", "schema", "learned_tokens", "trained"),
 )
 
 
@@ -31,6 +31,7 @@ class Contract:
     schema: Schema | None = None
     temperature: float | None = None
     needs_temperature: bool = False  # its publisher refuses to score it at 1
+    trained: bool = False  # whether the weights were trained on this form, so that further training keeps it
 
 
 def read_contract(file: Path, content: dict[str, Any]) -> Contract:
@@ -56,6 +57,7 @@ def read_contract(file: Path, content: dict[str, Any]) -> Contract:
         setting(file, content, "base_revision", str),
         setting(file, content, "max_input_tokens", int),
         schema,
+        trained=content.get("trained") is not False,
     )
 
 
@@ -72,6 +74,7 @@ def contract_json(contract: Contract) -> dict[str, Any]:
         "max_input_tokens": contract.max_input_tokens,
         "schema": contract.schema,
         "learned_tokens": {field.question.name: list(field.tokens) for field in form.learned} or None,
+        "trained": None if contract.trained else False,
     }
     return {key: value for key, value in content.items() if value is not None}
 

@@ -54,11 +54,11 @@ class CudaCandidateScorer(ParallelScorer):
     def _result(self, *args: Any, **kwargs: Any) -> Result:
         return super()._result(*args, **kwargs) | {"runtime": dict(self._runtime)}
 
-    def _field_result(self, field: Field, readouts: list[Readout], rows: list[list[float]]) -> Result:
+    def _prompt_facts(self, field: Field, readouts: list[Readout]) -> Result:
         tokens = readouts[0].tokens if readouts else ()
         digest = hashlib.sha256(json.dumps(tokens).encode()).hexdigest()
         prompt = {"prompt_token_count": len(tokens), "prompt_token_sha256": digest}
-        return super()._field_result(field, readouts, rows) | prompt
+        return super()._prompt_facts(field, readouts) | prompt
 
 
 def _device(device_map: object) -> str:

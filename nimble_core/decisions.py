@@ -1,6 +1,8 @@
 """From a field's logits to its answer and probabilities."""
 
 import math
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 from nimble_core.codes import log_softmax
@@ -8,13 +10,16 @@ from nimble_core.errors import ModelError
 from nimble_core.schema import Question
 
 
-def decide(question: Question, logits: list[float], temperature: float) -> dict[str, Any]:
+def decide(
+    question: Question, logits: list[float], temperature: float, offsets: Sequence[float] = ()
+) -> dict[str, Any]:
     """Return the part of a result that describes one field."""
     if not all(map(math.isfinite, logits)):
         raise ModelError(f"Field {question.name!r}: the model gave a logit that is not finite. Check its weights.")
     top = max(logits)
-    scores = [math.exp(step) for step in log_softmax([(logit - top) / temperature for logit in logits])]
-    best = logits.index(top)
+    scaled = [(logit - top) / temperature + offset for logit, offset in zip_longest(logits, offsets, fillvalue=0.0)]
+    scores = [math.exp(step) for step in log_softmax(scaled)]
+    best = scaled.index(max(scaled))
     keys = [choice.key for choice in question.choices]
     answer = {
         "value": question.choices[best].value,

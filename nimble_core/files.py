@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from nimble_core.errors import InputError, ModelError, first_line
@@ -38,6 +40,24 @@ def write_whole(path: Path, content: bytes) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_whole(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def is_free(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
+@contextmanager
+def new_folder(target: Path) -> Iterator[Path]:
+    """Give a folder to fill, which becomes `target` only when whole."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=f".{target.name}.partial-", dir=target.parent) as scratch:
+            folder = Path(scratch, "model")
+            folder.mkdir()
+            yield folder
+            folder.rename(target)  # fails, and replaces nothing, if the target has been filled meanwhile
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {first_line(error)}") from error
 
 
 def copy_files(origin: Path, patterns: Iterable[str], folder: Path) -> None:

@@ -8,10 +8,8 @@ from typing import Any
 from nimble_core.errors import ModelError, first_line
 
 # Never code or pickles, and no second copy of the weights in another format.
-_FILES: dict[str, Any] = {
-    "allow_patterns": ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"],
-    "ignore_patterns": ["*/*", "consolidated*"],
-}
+MODEL_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
+_FILES: dict[str, Any] = {"allow_patterns": MODEL_FILES, "ignore_patterns": ["*/*", "consolidated*"]}
 
 
 def locate(name: str, revision: str | None) -> tuple[Path, str | None]:

@@ -1,9 +1,11 @@
 """The schema compiler: questions to tokens once, and then each text to its readouts."""
 
+import hashlib
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from string import ascii_uppercase
 
@@ -101,6 +103,17 @@ class CompiledSchema:
         if not text[:kept].strip():
             raise InputError(f"The questions leave no room for a text within the limit of {self.limit} tokens.")
         return Body(self._encode_body(text[:kept]), uncut=length)
+
+    @cached_property
+    def digests(self) -> list[str]:
+        """For each field, a digest of all that the model is shown but the text. Stored calibrations go by it."""
+        shared = hashlib.sha256(ascii((self.opening, self._lead, self._bridge)).encode()).hexdigest()
+        digests = []
+        for field in self.fields:
+            codes = sorted(zip((choice.key for choice in field.question.choices), field.code_tokens(), strict=True))
+            own = (shared, field.question.kind, field.ending, sorted(fork.path for fork in field.forks), codes)
+            digests.append(hashlib.sha256(ascii(own).encode()).hexdigest()[:16])
+        return digests
 
     def longest_prompt(self, body: Body) -> int:
         return self._around + len(body.tokens)

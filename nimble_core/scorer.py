@@ -9,10 +9,10 @@ from functools import lru_cache
 from itertools import chain, islice
 from numbers import Integral
 from os import PathLike, fspath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nimble_core.backend import BackendOptions, Reading, open_backend
-from nimble_core.checkpoint import DEFAULT_MODEL, open_checkpoint
+from nimble_core.checkpoint import CALIBRATION, DEFAULT_MODEL, open_checkpoint
 from nimble_core.codes import choice_logits
 from nimble_core.decisions import decide
 from nimble_core.errors import InputError, SchemaError
@@ -22,6 +22,9 @@ from nimble_core.settings import byte_count, positive_whole, prompt_format, temp
 from nimble_core.texts import Text, as_string
 from nimble_core.tokenizer import Tokenizer
 from nimble_core.tree import Readout, Tokens, common_length
+
+if TYPE_CHECKING:
+    from nimble_core.calibration.applying import Calibrator
 
 Result = dict[str, Any]
 
@@ -68,6 +71,7 @@ class ParallelScorer:
         base: str | PathLike[str] | None = None,
         layout: str | None = None,
         truncate: bool = False,
+        calibrated: bool = True,
         allow_uncalibrated: bool = False,
         max_gpu_memory: str | float | None = None,
     ) -> None:
@@ -85,6 +89,11 @@ class ParallelScorer:
         self.backend = open_backend(self.checkpoint, options)
         form, limit = self.form, self.max_input_tokens  # not through self, or a cycle would keep the weights alive
         self._compiled = lru_cache(32)(lambda questions: CompiledSchema(tokenizer, form, questions, limit))
+        self.calibration: Calibrator | None = None
+        if calibrated and (self.checkpoint.folder / CALIBRATION).exists():
+            from nimble_core.calibration import applying
+
+            self.calibration = applying.Calibrator(self, own_temperature=temperature is not None)
 
     def score(
         self, text: Text, schema: Schema | None = None, mode: str | None = None, field_batch_size: int | None = None
@@ -147,10 +156,19 @@ class ParallelScorer:
     def field_names(self, schema: Schema | None = None) -> list[str]:
         return [field.question.name for field in self._compile(schema).fields]
 
+    @property
+    def notes(self) -> list[str]:
+        """The keys of a field's result that say whether to act on it, if the calibration gives them."""
+        return self.calibration.stored.goals.notes if self.calibration else []
+
+    def compile(self, questions: tuple[Question, ...]) -> CompiledSchema:
+        return self._compiled(questions)
+
     def fingerprint(self, schema: Schema | None = None) -> str:
         """Return a digest of everything but the text that decides an answer."""
         model = (self.checkpoint.stamp(), self.backend.name, self.backend.dtype)
-        options = (self.form, self.max_input_tokens, self.temperature, self.truncate)
+        applied = self.calibration is not None and self.calibration.fault is None
+        options = (self.form, self.max_input_tokens, self.temperature, self.truncate, applied)
         return hashlib.sha256(ascii((model, options, self.questions(schema))).encode()).hexdigest()
 
     def clear_cache(self) -> None:
@@ -208,16 +226,24 @@ class ParallelScorer:
         self, compiled: CompiledSchema, request: _Request, readings: list[Reading], mode: str, seconds: float
     ) -> Result:
         rows = (reading.logits for reading in readings)
-        fields = {
-            field.question.name: self._field_result(field, own, list(islice(rows, len(own))))
-            for field, own in zip(compiled.fields, request.readouts, strict=True)
-        }
+        calibration, cut = self.calibration, request.body.uncut is not None
+        verdict = calibration.gate.judge(as_string(request.text), cut) if calibration else None
+        fields = {}
+        for place, (field, own) in enumerate(zip(compiled.fields, request.readouts, strict=True)):
+            question = field.question
+            logits = choice_logits(field.forks, list(islice(rows, len(own))), len(question.choices))
+            if calibration and verdict:
+                answer = calibration.decide(question, compiled.digests[place], logits, verdict.doubt)
+            else:
+                answer = decide(question, logits, self.temperature)
+            fields[question.name] = answer | self._prompt_facts(field, own)
+        fitted = all(answer.get("calibration") == "fit" for answer in fields.values())
         result = {
             "model": self.model,
             "revision": self.checkpoint.revision,
             "backend": self.backend.name,
             "temperature": self.temperature,
-            "temperature_fitted": self.temperature == self.checkpoint.contract.temperature,
+            "temperature_fitted": fitted or self.temperature == self.checkpoint.contract.temperature,
             "context": request.text,
             "output": {name: answer["value"] for name, answer in fields.items()},
             "fields": fields,
@@ -230,17 +256,17 @@ class ParallelScorer:
                 "total_seconds": seconds,
             },
         }
-        if request.body.uncut is not None:
+        if verdict:
+            result["novelty"] = verdict.novelty
+        if cut:
             result["truncated"] = {
                 "from_tokens": request.body.uncut,
                 "to_tokens": compiled.longest_prompt(request.body),
             }
         return result
 
-    def _field_result(self, field: Field, readouts: list[Readout], rows: list[list[float]]) -> Result:
-        question = field.question
-        answer = decide(question, choice_logits(field.forks, rows, len(question.choices)), self.temperature)
-        single = len(field.forks) == 1
-        answer["candidate_token_ids"] = list(field.forks[0].candidates) if single else field.code_tokens()
-        answer["code_to_choice"] = {code: c.value for code, c in zip(field.codes, question.choices, strict=True)}
-        return answer
+    def _prompt_facts(self, field: Field, readouts: list[Readout]) -> Result:
+        return {
+            "candidate_token_ids": list(field.forks[0].candidates) if len(field.forks) == 1 else field.code_tokens(),
+            "code_to_choice": {code: c.value for code, c in zip(field.codes, field.question.choices, strict=True)},
+        }

@@ -1,8 +1,9 @@
-"""`training_texts.json`: digests of the texts that a model was trained on, so that they are not taken for new."""
+"""`training_texts.json`: digests of the texts that made a model, so that they are not taken for new."""
 
 import base64
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,18 +14,32 @@ SEEN_FILE = "training_texts.json"
 FORMAT_VERSION = 1
 
 
-def write_seen(folder: Path, digests: Iterable[int]) -> None:
-    packed = base64.b64encode(np.array(sorted(digests), "<u8").tobytes()).decode()
-    write_json(folder / SEEN_FILE, {"format_version": FORMAT_VERSION, "digests": packed})
+class Seen(NamedTuple):
+    training: set[int]
+    validation: set[int]  # these picked the checkpoint, so they flatter it a little
 
 
-def read_seen(folder: Path) -> set[int]:
+def pack_digests(digests: Iterable[int]) -> str:
+    return base64.b64encode(np.array(sorted(digests), "<u8").tobytes()).decode()
+
+
+def unpack_digests(packed: str) -> set[int]:
+    return set(np.frombuffer(base64.b64decode(packed, validate=True), "<u8").tolist())
+
+
+def write_seen(folder: Path, seen: Seen) -> None:
+    packed = {part: pack_digests(digests) for part, digests in seen._asdict().items()}
+    write_json(folder / SEEN_FILE, {"format_version": FORMAT_VERSION, **packed})
+
+
+def read_seen(folder: Path) -> Seen:
     file = folder / SEEN_FILE
     if not file.exists():
-        return set()
+        return Seen(set(), set())
     content = read_json(file)
     check_version(file, content, FORMAT_VERSION)
+    packed = [setting(file, content, part, str, "") for part in Seen._fields]
     try:
-        return set(np.frombuffer(base64.b64decode(setting(file, content, "digests", str, "")), "<u8").tolist())
+        return Seen(*map(unpack_digests, packed))
     except ValueError:
         raise ModelError(f"{file} is damaged. Restore or remove it.") from None

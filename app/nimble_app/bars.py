@@ -35,13 +35,24 @@ def show_result(result: dict[str, Any], questions: tuple[Question, ...], console
         if rest := likeliest[_MOST_CHOICES:]:
             total = sum(scores[choice.key] for choice in rest)
             table.add_row("", Text(f"and {len(rest)} more", "dim"), "", Text(f"{total:.1%}", "dim"))
+        if verdict := _verdict(field):
+            table.add_row("", verdict)
         table.add_row()
     console.print(table)
+    for reason in dict.fromkeys(field["reason"] for field in result["fields"].values() if "reason" in field):
+        console.print(Text(reason, "yellow"))
     if cut := result.get("truncated"):
         console.print(Text(f"The text was cut: {cut['from_tokens']} tokens to {cut['to_tokens']}.", "yellow"))
     metrics = result["metrics"]
     counts = f"{metrics['computed_tokens']} of {metrics['prompt_tokens']} prompt tokens computed"
     console.print(Text(f"{metrics['total_seconds'] * 1000:.0f} ms on {result['backend']}, {counts}", "dim"))
+
+
+def _verdict(field: dict[str, Any]) -> Text:
+    words = [("accepted", "green") if field["accepted"] else ("not accepted", "yellow")] if "accepted" in field else []
+    words += [("flagged", "yellow")] * field.get("flagged", False)
+    words += [(field["action"], "green" if field["action"] == "act" else "yellow")] if "action" in field else []
+    return Text(", ").join(Text(*word) for word in words)
 
 
 def plain(words: str, style: str = "") -> Text:

@@ -17,4 +17,9 @@ Encoding = Annotated[
 ]
 Sheet = Annotated[str | None, Option(help="The sheet of an xlsx file.", rich_help_panel=DATA_PANEL)]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the hub.", rich_help_panel=MODEL_PANEL)]
+Truncate = Annotated[bool, Option("--truncate", help="Cut a text that is too long, and flag it.")]
+MaxError = Annotated[float | None, Option(help="Accept answers at no more than this error rate: 0.05, say.")]
+Codes = Annotated[
+    str | None, Option(help="words or letters. Default: the checkpoint's, else words.", rich_help_panel=MODEL_PANEL)
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

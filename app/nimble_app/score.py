@@ -13,6 +13,7 @@ from nimble_app.options import (
     DATA_PANEL,
     MODEL_PANEL,
     Backend,
+    Codes,
     Dtype,
     Encoding,
     Json,
@@ -21,6 +22,7 @@ from nimble_app.options import (
     SchemaFile,
     Sheet,
     TextColumn,
+    Truncate,
 )
 from nimble_app.progress import progress_bar
 from nimble_core import InputError, ParallelScorer, read_schema
@@ -51,11 +53,11 @@ def score(
     base: Annotated[str | None, _model("For an adapter: another copy of its base, such as a 4-bit one.")] = None,
     backend: Backend = "auto",
     dtype: Dtype = "auto",
-    codes: Annotated[str | None, _model("words or letters. Default: the checkpoint's, else words.")] = None,
+    codes: Codes = None,
     layout: Annotated[str | None, _model("text-first or schema-first. Default: the checkpoint's.")] = None,
     temperature: Annotated[float | None, _model("Divides the logits. Default: the checkpoint's, else 1.")] = None,
     max_input_tokens: Annotated[int | None, _model("Default: the checkpoint's limit, else the window.")] = None,
-    truncate: Annotated[bool, Option("--truncate", help="Cut a text that is too long, and flag it.")] = False,
+    truncate: Truncate = False,
 ) -> None:
     """Answer a schema's questions about one text, or about every row of a table."""
     if (text is None) == (source is None):
@@ -90,8 +92,10 @@ def score(
             show_result(result, scorer.questions(schema), Console())
         return
 
+    from nimble_core.calibration import DriftMonitor
     from nimble_core.tables import score_table
 
+    drift = DriftMonitor(scorer.calibration.stored) if scorer.calibration else None
     with progress_bar("Scoring", show=output is not None or not sys.stdout.isatty()) as on_progress:
         summary = score_table(
             scorer,
@@ -103,8 +107,14 @@ def score(
             sheet=sheet,
             overwrite=overwrite,
             on_progress=on_progress,
+            on_result=drift.add if drift else lambda result: None,
         )
     notes = [f"Rows: {summary.rows}", f"errors: {summary.errors}"]
     notes += [f"kept from an earlier run: {summary.resumed}"] * bool(summary.resumed)
     notes += [f"{name!r} is written as {new!r}, as the input has that name" for name, new in summary.renamed.items()]
     print("; ".join(notes) + ".", file=sys.stderr)
+    for reason in scorer.calibration.unfitted(scorer.compile(scorer.questions(schema))) if scorer.calibration else ():
+        print(reason, file=sys.stderr)
+    if drift and (changed := drift.report().changed):
+        cause = f"These rows differ from the calibration data in {' and '.join(changed[:3])}"
+        print(f"Drift: {cause}, so its guarantee may not hold. Calibrate on rows like them.", file=sys.stderr)

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from rich.console import Console
 from typer import Exit, Option
 
-from nimble_app.options import DATA_PANEL, MODEL_PANEL, Dtype, Encoding, Json, Revision, Sheet, TextColumn
+from nimble_app.calibrate import show_calibration
+from nimble_app.options import DATA_PANEL, MODEL_PANEL, Dtype, Encoding, Json, MaxError, Revision, Sheet, TextColumn
 from nimble_app.progress import progress_bar
 from nimble_app.train_view import show_plan, show_training
 from nimble_core import read_schema
@@ -32,6 +33,7 @@ def train(
         list[Path] | None, Option("--schema", help="One, or one for each file. Default: made from the labels.")
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --output.")] = False,
+    max_error: MaxError = None,
     as_json: Json = False,
     validation: Annotated[Files, _data(help="Rows that pick the best checkpoint. Default: split off.")] = None,
     earlier: Annotated[Files, _data(help="Rows of the adapter's earlier task. Default: its run's files.")] = None,
@@ -47,6 +49,7 @@ def train(
     epochs: Annotated[float | None, _setting(help="Times through the rows.")] = None,
     batch_size: Annotated[int | None, _setting(help="Rows in a step, over all processes.")] = None,
     rank: Annotated[int | None, _setting(help="LoRA's rank.")] = None,
+    layers: Annotated[int | None, _setting(help="How many of the last layers to adapt.")] = None,
     loss: Annotated[str | None, _setting(help="cross-entropy, label-smoothing, focal, brier, composite, rlcd.")] = None,
     seed: Annotated[int | None, _setting(help="Decides the split, the order and the first weights.")] = None,
     codes: Annotated[str | None, _setting(help="learned, words or letters.")] = None,
@@ -59,6 +62,7 @@ def train(
     speaks = os.environ.get("RANK", "0") == "0"  # of the processes that `accelerate launch` starts
 
     import nimble_training
+    from nimble_core.calibration.stored import read_calibration
 
     try:
         with progress_bar("Reading the data", show=speaks) as on_progress:
@@ -75,6 +79,7 @@ def train(
                 sheet=sheet,
                 revision=revision,
                 backend=backend,
+                max_error=max_error,
                 recipe=recipe,
                 resume=resume,
                 on_plan=lambda plan: show_plan(plan, Console(stderr=as_json, quiet=not speaks)),
@@ -84,6 +89,7 @@ def train(
                 epochs=epochs,
                 batch_size=batch_size,
                 rank=rank,
+                layers=layers,
                 loss=loss,
                 seed=seed,
                 codes=codes,
@@ -97,5 +103,6 @@ def train(
     console = Console(quiet=not speaks)
     if as_json:
         console.print_json(data=result)
-    else:
+    elif speaks:
+        show_calibration(read_calibration(output.expanduser()), console)
         show_training(result, output, console)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from nimble_core.errors import InputError, NimbleError
 from nimble_core.schema import Question
 from nimble_core.tables.names import fold
@@ -19,6 +21,15 @@ _MOST_FAULTS = 1000
 class Label(NamedTuple):
     choice: int  # its place among the question's choices
     soft: tuple[float, ...] | None = None  # a share for each choice, summing to 1
+
+    def shares(self, choices: int) -> np.ndarray:
+        return np.array(self.soft) if self.soft else np.eye(1, choices, self.choice)[0]
+
+    def moved(self, old: Question, new: Question) -> "Label":
+        """Return the same label for a question that lists the choices in another order."""
+        places = {choice.key: place for place, choice in enumerate(old.choices)}
+        order = [places[choice.key] for choice in new.choices]
+        return Label(order.index(self.choice), self.soft and tuple(self.soft[place] for place in order))
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +56,10 @@ class Dataset:
 def text_digest(text: str) -> int:
     """Return 64 bits that are equal for texts that differ only in letter case and spacing."""
     return int.from_bytes(hashlib.blake2b(fold(text).encode(), digest_size=8).digest(), "little")
+
+
+def where(example: Example) -> str:
+    return example.where
 
 
 def check_rows(rows: Iterable[Row], check: Callable[[Row], Done], where: Callable[[Row], str]) -> list[Done]:

@@ -21,19 +21,22 @@ class Answers:
 
 
 class AnswerLayout:
-    """Lays results out beside the input's columns: nested for JSONL, or flat with two columns a field."""
+    """Lays results out beside the input's columns: nested for JSONL, or flat with a few columns a field."""
 
-    def __init__(self, input_columns: Sequence[str], fields: Sequence[str], *, nested: bool, truncate: bool) -> None:
-        notes = ["truncated", "error"] if truncate else ["error"]
-        keys = ["output", "fields", *notes] if nested else notes
+    def __init__(
+        self, input_columns: Sequence[str], fields: Sequence[str], notes: Sequence[str], *, nested: bool, truncate: bool
+    ) -> None:
+        """`notes` are the keys of a field's result that get a column besides its probability."""
+        self._notes = ["probability", *notes]
+        keys = ["output", "fields"] * nested + ["truncated"] * truncate + ["error"]
         fields = [] if nested else fields
-        usual = [*([key] for key in keys), *([field, f"{field}_probability"] for field in fields)]
+        usual = [*([key] for key in keys), *([field, *(f"{field}_{note}" for note in self._notes)] for field in fields)]
         named = free_names(usual, distinct_names(input_columns))
         self._nested = nested
         self._keys = {key: name for key, (name,) in zip(keys, named, strict=False)}
         self._fields = dict(zip(fields, named[len(keys) :], strict=True))
         self.error_column = self._keys["error"]
-        self.columns = [*(name for pair in self._fields.values() for name in pair), *self._keys.values()]
+        self.columns = [*(name for names in self._fields.values() for name in names), *self._keys.values()]
         self.renamed = {old[0]: new[0] for old, new in zip(usual, named, strict=True) if old != new}
 
     def answer(self, result: Mapping[str, Any]) -> Answer:
@@ -42,9 +45,9 @@ class AnswerLayout:
         if self._nested:
             return {name: result[key] for key, name in self._keys.items() if key in result}
         answer = {}
-        for field, (value, probability) in self._fields.items():
+        for field, (value, *others) in self._fields.items():
             answer[value] = result["output"][field]
-            answer[probability] = result["fields"][field]["probability"]
+            answer.update(zip(others, map(result["fields"][field].get, self._notes), strict=True))
         if "truncated" in self._keys:
             answer[self._keys["truncated"]] = "truncated" in result
         return answer

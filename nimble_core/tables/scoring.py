@@ -23,6 +23,10 @@ class TableScorer(Protocol):
     def truncate(self) -> bool:
         """Whether over-long texts are cut instead of refused."""
 
+    @property
+    def notes(self) -> list[str]:
+        """The keys of a field's result that say whether to act on it."""
+
     def score_many(self, texts: Iterable[Any], schema: Any, /) -> Iterable[Mapping[str, Any]]:
         """Yield a result for each text, lazily and in order."""
 
@@ -52,19 +56,23 @@ def score_table(
     sheet: str | None = None,
     overwrite: bool = False,
     on_progress: Callable[[int, int | None], object] | None = None,
+    on_result: Callable[[Mapping[str, Any]], object] = lambda result: None,
 ) -> TableSummary:
     """Write each row of `source` with its answers to `destination`, going on from where an earlier call stopped.
 
     `source` may be `-` for standard input. A `destination` of None or `-` is JSONL on standard output, which is not
-    resumed. `on_progress(done, total)` is called before the first row and after each.
+    resumed. `on_progress(done, total)` is called before the first row and after each, and `on_result` with each
+    result of this call.
     """
     fields = scorer.field_names(schema)
     target = "-" if destination is None else os.fspath(destination)
     output = None if target == "-" else OutputFile(target, os.fspath(source), overwrite)
     with read_table(source, text_column=text_column, encoding=encoding, sheet=sheet) as table:
         nested = output is None or output.format == "jsonl"
-        layout = AnswerLayout(table.columns, fields, nested=nested, truncate=scorer.truncate)
-        job = _Job(scorer, schema, table, table.text_index(), layout, on_progress or (lambda done, total: None))
+        layout = AnswerLayout(table.columns, fields, scorer.notes, nested=nested, truncate=scorer.truncate)
+        job = _Job(
+            scorer, schema, table, table.text_index(), layout, on_progress or (lambda done, total: None), on_result
+        )
         return job.to_stdout() if output is None else job.to_file(output)
 
 
@@ -76,6 +84,7 @@ class _Job:
     text_index: int
     layout: AnswerLayout
     on_progress: Callable[[int, int | None], object]
+    on_result: Callable[[Mapping[str, Any]], object]
 
     def to_stdout(self) -> TableSummary:
         answers, to_write = tee(self._answers(start=0))
@@ -129,6 +138,7 @@ class _Job:
         ahead, behind = tee(self._texts(start))
         texts = (None if isinstance(text, InputError) else text for text in ahead)
         for text, result in zip(behind, self.scorer.score_many(texts, self.schema), strict=True):
+            self.on_result(result)
             yield self.layout.answer({"error": str(text)} if isinstance(text, InputError) else result)
 
     def _texts(self, start: int) -> Iterator[Any]:

@@ -18,6 +18,7 @@ class FakeScorer:
     def __init__(self, model="fake", truncate=False):
         self.model = model
         self.truncate = truncate
+        self.notes = []
         self.seen = []
 
     def field_names(self, schema):

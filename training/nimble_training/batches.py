@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
-from nimble_core.labelled import Example, Label
+from nimble_core.labelled import Example
 
 
 def steps_per_epoch(examples: Sequence[Example], size: int, seed: int) -> int:
@@ -38,11 +38,10 @@ def shuffle_choices(example: Example, rng: random.Random) -> Example:
     """List each question's choices in a new order, so that no place is favoured. Levels keep theirs."""
     questions, labels = [], dict(example.labels)
     for question in example.questions:
-        order = list(range(len(question.choices)))
+        choices = list(question.choices)
         if question.kind != "score":
-            rng.shuffle(order)
-        questions.append(replace(question, choices=tuple(question.choices[place] for place in order)))
+            rng.shuffle(choices)
+        questions.append(replace(question, choices=tuple(choices)))
         if label := labels.get(question.name):
-            soft = label.soft and tuple(label.soft[place] for place in order)
-            labels[question.name] = Label(order.index(label.choice), soft)
+            labels[question.name] = label.moved(question, questions[-1])
     return replace(example, questions=tuple(questions), labels=labels)

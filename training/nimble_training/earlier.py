@@ -44,7 +44,7 @@ def earlier_rows(sources: list[Source], plan: Plan) -> tuple[dict[str, list[Exam
         name += f" ({len(found) + len(missing) + 1})" * (name in found or name in missing)
         try:
             rows = read_labelled(**source, known=known).examples
-            rows = [row for row in rows if text_digest(row.text) not in plan.seen]
+            rows = [row for row in rows if text_digest(row.text) not in plan.seen.training]
             rows = random.Random(0).sample(rows, min(len(rows), _MOST_ROWS))
             plan.encoder.check(rows)
         except NimbleError as error:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from nimble_core.labelled import Example, Label
-from nimble_core.labelled.examples import check_rows
+from nimble_core.labelled.examples import check_rows, where
 from nimble_core.layouts import PromptFormat
 from nimble_core.prompts import CompiledSchema, Field
 from nimble_core.tokenizer import Tokenizer
@@ -54,11 +54,8 @@ class Piece:
     def targets(self, device: torch.device) -> Targets:
         real = self._real()
         shares = np.zeros(real.shape, np.float32)
-        for row, (_, label, _) in zip(shares, self.answers, strict=True):
-            if label.soft:
-                row[: len(label.soft)] = label.soft
-            else:
-                row[label.choice] = 1
+        for row, (asked, label, _) in zip(shares, self.answers, strict=True):
+            row[: len(asked.codes)] = label.shares(len(asked.codes))
         ordered = [asked.question.kind == "score" for asked, _, _ in self.answers]
         parts = (shares, real, ordered, [weight for _, _, weight in self.answers])
         return Targets(*(torch.as_tensor(part, dtype=torch.float32, device=device) for part in parts))
@@ -75,7 +72,7 @@ class Encoder:
 
     def check(self, examples: Sequence[Example]) -> None:
         """Refuse rows that scoring would refuse, by their numbers."""
-        check_rows(examples, lambda row: self._compile(row.questions, self.limit).body(row.text).uncut, _where)
+        check_rows(examples, lambda row: self._compile(row.questions, self.limit).body(row.text).uncut, where)
 
     def pieces(self, examples: Sequence[Example], tokens: int) -> Iterator[Piece]:
         """Encode checked rows, starting a new piece where one would pass about this many tokens after the opening."""
@@ -101,7 +98,3 @@ class Encoder:
                 piece.answers.append((one, example.labels[one.question.name], example.weight))
         if piece.answers:
             yield piece
-
-
-def _where(example: Example) -> str:
-    return example.where

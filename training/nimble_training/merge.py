@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import asdict
 from os import PathLike, fspath
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -17,10 +16,19 @@ from nimble_backends.families import read_config
 from nimble_backends.tensor_files import HEAD, INDEX, embedding_name
 from nimble_backends.torch.weights import Weights
 from nimble_core.bespoke import MERGE_RECORD, TEMPERATURE_FILE, file_sha256, release_name
-from nimble_core.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, TOKENIZER_FILES, Checkpoint, open_checkpoint
+from nimble_core.calibration.identity import weights_digest
+from nimble_core.calibration.stored import read_calibration, write_calibration
+from nimble_core.checkpoint import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    CALIBRATION,
+    TOKENIZER_FILES,
+    Checkpoint,
+    open_checkpoint,
+)
 from nimble_core.contract import CONTRACT
 from nimble_core.errors import InputError, ModelError, first_line
-from nimble_core.files import copy_files, write_json
+from nimble_core.files import copy_files, is_free, new_folder, write_json
 from nimble_core.seen import SEEN_FILE
 from nimble_training.merge_check import MergeCheck, compare
 
@@ -48,7 +56,7 @@ def merge_adapter(
     if dtype not in (None, *DTYPES):
         raise InputError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}.")
     target = Path(output).expanduser().resolve()
-    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+    if not is_free(target):
         raise InputError(f"{output} already exists. Name a new folder.")
     source = open_checkpoint(fspath(adapter), revision, base=None if base is None else fspath(base))
     if source.adapter is None:
@@ -60,14 +68,13 @@ def merge_adapter(
     weights = Weights(source.weights, source.adapter, torch.device("cpu"), torch.float32)
 
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=f".{target.name}.partial-", dir=target.parent) as scratch:
-            folder = Path(scratch, "model")
-            folder.mkdir()
+        with new_folder(target) as folder:
             untied = _write_weights(weights, read_config(source)[1], dtype, folder, on_progress)
             _write_small_files(source, untied, dtype, folder)
             on_progress(0, 1, "Comparing scores")
-            check = compare(source, open_checkpoint(str(folder)))
+            merged = open_checkpoint(str(folder))
+            check = compare(source, merged)
+            _carry_calibration(source, merged)
             record = {
                 "format_version": RECORD_VERSION,
                 "adapter": release_name(source.name),
@@ -76,10 +83,18 @@ def merge_adapter(
                 "check": asdict(check),
             }
             write_json(folder / MERGE_RECORD, record)
-            folder.rename(target)  # fails, and replaces nothing, if the target has been filled meanwhile
-    except (OSError, SafetensorError) as error:
+    except SafetensorError as error:
         raise InputError(f"Cannot write {output}: {first_line(error)}") from error
     return check
+
+
+def _carry_calibration(source: Checkpoint, merged: Checkpoint) -> None:
+    """Let the merged weights inherit it. Its probes then decide, at each load, whether it still holds."""
+    if (source.folder / CALIBRATION).exists():
+        stored = read_calibration(source.folder)
+        if stored.weights == weights_digest(source):
+            stored = stored.model_copy(update={"weights": weights_digest(merged)})
+        write_calibration(merged.folder, stored)
 
 
 def _write_weights(

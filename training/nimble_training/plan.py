@@ -16,7 +16,7 @@ from nimble_core.errors import InputError
 from nimble_core.labelled import Dataset, Example, read_labelled, text_digest
 from nimble_core.labelled.units import split_off, unit_numbers
 from nimble_core.schema import parse_schema, schema_of
-from nimble_core.seen import read_seen
+from nimble_core.seen import Seen, read_seen
 from nimble_core.settings import token_limit
 from nimble_core.tokenizer import Tokenizer
 from nimble_training.batches import steps_per_epoch
@@ -42,7 +42,7 @@ class Plan:
     validation: list[Example]
     calibration: list[Example]
     overlapping: int  # rows left out for sharing a text or a group with the validation file
-    seen: set[int]  # the digests of every text that the new model will have been trained on
+    seen: Seen  # every text that will have made the new model
     steps: int
     schedule_steps: int
 
@@ -77,7 +77,7 @@ def make_plan(job: Job, device: torch.device) -> Plan:
         numbers = unit_numbers([*given, *examples]).tolist()
         held = set(numbers[: len(given)])
         examples = [row for row, unit in zip(examples, numbers[len(given) :], strict=True) if unit not in held]
-    training, validation, calibration = _split(examples, given, seen, recipe.seed)
+    training, validation, calibration = _split(examples, given, seen.training, recipe.seed)
 
     tokenizer = Tokenizer(parent.tokenizer)
     contract = new_contract(parent, tokenizer, training, recipe)
@@ -99,7 +99,7 @@ def make_plan(job: Job, device: torch.device) -> Plan:
         validation,
         calibration,
         overlapping=len(dataset.examples) - len(examples),
-        seen=seen | {text_digest(row.text) for row in training},
+        seen=Seen(seen.training | _texts(training), seen.validation | _texts(validation)),
         steps=max(round(epoch * recipe.epochs), 1),
         schedule_steps=max(round(epoch * recipe.schedule_epochs), 1),
     )
@@ -122,6 +122,10 @@ def _split(examples: list[Example], validation: list[Example], seen: set[int], s
     if not training:
         raise InputError("Every training row has the weight 0. Give some rows a weight.")
     return [training, validation or drawn, calibration]
+
+
+def _texts(rows: Sequence[Example]) -> set[int]:
+    return {text_digest(row.text) for row in rows}
 
 
 def _digest(rows: Sequence[Example]) -> str:

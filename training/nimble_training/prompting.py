@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from nimble_core.checkpoint import Checkpoint
-from nimble_core.contract import CONTRACT, Contract
+from nimble_core.contract import Contract
 from nimble_core.errors import InputError
 from nimble_core.labelled import Example
 from nimble_core.layouts import PromptFormat, choice_words
@@ -22,7 +22,7 @@ _MOST_LISTED = 12
 def new_contract(parent: Checkpoint, tokenizer: Tokenizer, examples: Sequence[Example], recipe: Recipe) -> Contract:
     schemas = list({id(example.questions): example.questions for example in examples}.values())
     fixed = schemas[0] if all(schema == schemas[0] for schema in schemas) else None
-    trained = (parent.folder / CONTRACT).exists()
+    trained = parent.contract.trained
     form = _kept_form(parent, recipe) if trained else _chosen_form(fixed, recipe)
     if form.codes == "learned":
         labelled = {(id(example.questions), name) for example in examples for name in example.labels}
@@ -38,6 +38,7 @@ def new_contract(parent: Checkpoint, tokenizer: Tokenizer, examples: Sequence[Ex
         base_revision=parent.weights_revision,
         max_input_tokens=recipe.max_input_tokens or parent.contract.max_input_tokens,
         schema=None if fixed is None else schema_of(fixed),
+        trained=True,
     )
 
 

@@ -1,6 +1,7 @@
 """`train`: from labelled files to a folder that is a model."""
 
 import atexit
+import gc
 import json
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike, fspath
@@ -12,12 +13,16 @@ from accelerate import PartialState
 
 from nimble_backends.torch.load import find_device
 from nimble_core.backend import BackendOptions
+from nimble_core.calibration import Goals
+from nimble_core.calibration.calibrating import fit_calibration
+from nimble_core.calibration.stored import write_calibration
 from nimble_core.checkpoint import DEFAULT_MODEL, TOKENIZER_FILES
 from nimble_core.contract import CONTRACT, contract_json
 from nimble_core.errors import InputError, ModelError
 from nimble_core.files import copy_files, write_json
 from nimble_core.labelled import Data
 from nimble_core.schema import Schema, parse_schema, schema_of
+from nimble_core.scorer import ParallelScorer
 from nimble_core.seen import write_seen
 from nimble_training.earlier import DROP, earlier_rows, earlier_sources, own_source
 from nimble_training.loop import OnProgress, Progress, run_steps
@@ -42,6 +47,7 @@ def train(
     sheet: str | None = None,
     revision: str | None = None,
     backend: str = "auto",
+    max_error: float | None = None,
     recipe: str | PathLike[str] | None = None,
     resume: bool = False,
     on_plan: Callable[[Plan], None] = lambda plan: None,
@@ -58,6 +64,7 @@ def train(
         raise InputError("Training runs on the cpu and cuda backends. The result can be scored with mlx.")
     settings = (read_recipe(recipe) if recipe else {}) | {k: v for k, v in settings.items() if v is not None}
     Recipe().updated(settings)
+    Goals(max_error)
     given = {
         "model": model and (str(Path(model).resolve()) if Path(model).is_dir() else fspath(model)),
         "revision": revision,
@@ -69,6 +76,7 @@ def train(
         "text_column": text_column,
         "encoding": encoding,
         "sheet": sheet,
+        "max_error": max_error,
     }
     device = find_device(backend)
     processes = PartialState(cpu=device.type == "cpu")
@@ -106,11 +114,14 @@ def train(
             trainer = Trainer(network, plan.encoder, plan.recipe.loss, processes)
             progress = run_steps(plan, trainer, folder, old_rows, on_progress)
             result = _result(plan, progress, unchecked)
+            del trainer, network  # to make room for the scorer
+            processes.wait_for_everyone()
+            if folder.writes:
+                _calibrate(plan, Goals(job.get("max_error")), folder.path, str(device), on_progress)
             folder.write_record(record | {"result": result})
             folder.drop_state()
     except torch.OutOfMemoryError:
         raise ModelError("The GPU ran out of memory. Try --gradient-checkpointing, or shorter texts.") from None
-    processes.wait_for_everyone()
     return result
 
 
@@ -144,6 +155,13 @@ def _write_contract(plan: Plan, folder: Path) -> None:
     if plan.parent.tokenizer != plan.parent.weights:
         copy_files(plan.parent.tokenizer, TOKENIZER_FILES, folder)
     write_seen(folder, plan.seen)
+
+
+def _calibrate(plan: Plan, goals: Goals, folder: Path, backend: str, on_progress: OnProgress) -> None:
+    gc.collect()
+    scorer = ParallelScorer(folder, backend=backend, dtype=plan.recipe.dtype, calibrated=False)
+    rows = [*plan.training, *plan.validation, *plan.calibration]
+    write_calibration(folder, fit_calibration(scorer, rows, goals, plan.recipe.seed, on_progress))
 
 
 def _result(plan: Plan, progress: Progress, unchecked: dict[str, str]) -> dict[str, Any]:

@@ -1,0 +1,115 @@
+"""`nimble calibrate`: a model and labelled rows in, a model that says which answers are safe out."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from rich.console import Console
+from typer import Option
+
+from nimble_app.bars import plain
+from nimble_app.options import (
+    Backend,
+    Codes,
+    Dtype,
+    Encoding,
+    Json,
+    MaxError,
+    Model,
+    Revision,
+    SchemaFile,
+    Sheet,
+    TextColumn,
+    Truncate,
+)
+from nimble_app.progress import progress_bar
+from nimble_core import read_schema
+
+if TYPE_CHECKING:
+    from nimble_core.calibration import Calibration, Fit
+
+_MOST_FITS = 30
+
+
+def calibrate(
+    model: Model,
+    data: Annotated[list[str], Option(help="A labelled table or JSONL file. May be repeated.")],
+    output: Annotated[Path, Option(help="A new folder, or the model's own. It is then a --model.")],
+    schema_file: SchemaFile = None,
+    max_error: MaxError = None,
+    coverage: Annotated[float, Option(help="How often a field's set holds the right choice.")] = 0.95,
+    flag_errors: Annotated[float | None, Option(help="Flag this share of all wrong answers: 0.9, say.")] = None,
+    error_cost: Annotated[float | None, Option(help="With --review-cost: what a wrong action costs.")] = None,
+    review_cost: Annotated[float | None, Option(help="What a review by a person costs.")] = None,
+    seed: Annotated[int, Option(min=0, help="Decides which rows are for the fit.")] = 0,
+    truncate: Truncate = False,
+    as_json: Json = False,
+    text_column: TextColumn = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    revision: Revision = None,
+    backend: Backend = "auto",
+    dtype: Dtype = "auto",
+    codes: Codes = None,
+) -> None:
+    """Make a model's probabilities honest, and find which answers are safe to act on."""
+    schema = read_schema(schema_file) if schema_file else None
+
+    from nimble_core import calibration
+
+    with progress_bar("Loading") as on_progress:
+        found = calibration.calibrate(
+            model,
+            data,
+            output,
+            schema,
+            max_error=max_error,
+            coverage=coverage,
+            flag_errors=flag_errors,
+            error_cost=error_cost,
+            review_cost=review_cost,
+            seed=seed,
+            text_column=text_column,
+            encoding=encoding,
+            sheet=sheet,
+            on_progress=on_progress,
+            revision=revision,
+            backend=backend,
+            dtype=dtype,
+            codes=codes,
+            truncate=truncate,
+        )
+    if as_json:
+        long = {"vocabulary": True, "probes": True, "texts": True, "fits": {"__all__": {"probabilities"}}}
+        print(found.model_dump_json(indent=2, exclude=long))  # type: ignore[arg-type]
+        return
+    console = Console()
+    if found.trained_rows:
+        console.print(f"Left out: {found.trained_rows:,} rows that the model was trained on.", highlight=False)
+    show_calibration(found, console)
+    console.print(plain(f"Wrote {output}."), soft_wrap=True)
+
+
+def show_calibration(calibration: "Calibration", console: Console) -> None:
+    console.print(plain(f"Calibrated on {calibration.rows:,} rows."))
+    fits = sorted(calibration.fits, key=lambda fit: fit.threshold_rows == 0)
+    for fit in fits[:_MOST_FITS]:
+        line = f"  {fit.name}: temperature {fit.temperature:.2f}" + ", with offsets" * bool(fit.offsets)
+        line += "; held-out log loss {:.3f} to {:.3f}.".format(*fit.log_loss) if fit.log_loss else "."
+        console.print(plain(line), soft_wrap=True)
+        if promise := _promise(fit, calibration.goals.max_error):
+            console.print(plain(f"    {promise}", "bold"), soft_wrap=True)
+    if len(fits) > _MOST_FITS:
+        console.print(plain(f"  and {len(fits) - _MOST_FITS:,} more questions."))
+
+
+def _promise(fit: "Fit", max_error: float | None) -> str | None:
+    from nimble_core.calibration.applying import why_nothing_is_accepted
+
+    if (acceptance := fit.acceptance) is None or max_error is None:
+        return None
+    if acceptance.threshold is None:
+        return why_nothing_is_accepted(acceptance, max_error)
+    return (
+        f"Accepts {acceptance.accepted / fit.threshold_rows:.0%} of answers, those from probability "
+        f"{acceptance.threshold:.3f}: at most {100 * max_error:g}% of them are wrong, with 95% confidence."
+    )
