@@ -6,6 +6,8 @@ import sys
 import typer
 
 from nimble_app.bench import bench
+from nimble_app.calibrate import calibrate
+from nimble_app.evaluate import evaluate
 from nimble_app.merge import merge_adapter
 from nimble_app.score import score
 from nimble_app.train import train
@@ -19,6 +21,8 @@ app = typer.Typer(
 )
 app.command()(score)
 app.command()(train)
+app.command()(calibrate)
+app.command()(evaluate)
 app.command()(merge_adapter)
 app.command()(bench)
 

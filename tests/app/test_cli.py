@@ -107,3 +107,15 @@ def test_a_real_process_reads_stdin_and_writes_jsonl(tiny, schema, tmp_path):
     first, second = map(json.loads, done.stdout.splitlines())
     assert (done.returncode, done.stderr) == (0, b"Rows: 2; errors: 1.\n")
     assert list(first["output"]) == list(schema) and "empty" in second["error"]
+
+
+def test_calibrate_then_score_then_evaluate(nimble, table, tmp_path):
+    status, out, _ = nimble("calibrate", "--data", str(table), "--output", "safe", "--max-error", "0.05")
+    assert status == 0 and "Calibrated on 200 rows" in out and "Nothing is accepted" in out
+    (tmp_path / "new.csv").write_text("text\n" + "".join(f"Quite other words {n}\n" for n in range(40)))
+    status, out, err = nimble("score", "--model", "safe", "--input", "new.csv")
+    assert status == 0 and "Drift:" in err and "'anger': This question was not in the calibration data" in err
+    assert json.loads(out.splitlines()[0])["fields"]["team"]["accepted"] is False
+    status, out, _ = nimble("evaluate", "--model", "safe", "--data", str(table), "--output", "report", "--rows", "30")
+    assert status == 0 and all(part in out for part in ("30 rows", "Accuracy", "safe against", "Warning, safe"))
+    assert (tmp_path / "report" / "report.html").exists()
