@@ -41,6 +41,7 @@ def run_steps(
     recipe, form = plan.recipe, plan.contract.form
     assert recipe.batch_size and recipe.learning_rate
     tensors, saved = folder.load_state()
+    trainer.whiten(plan.training)  # on the first weights, so that a resumed run finds the same
     trainer.restore(tensors)
     progress = Progress(**saved)
     started = time.monotonic() - progress.seconds

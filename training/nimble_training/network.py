@@ -1,7 +1,7 @@
 """The model as a differentiable function from readouts to candidate logits."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -33,6 +33,9 @@ _STEP_BYTES = 2**31 - 1  # a step frees all its activations, and the next needs 
 class Network(Protocol):
     adapter: Adapter
     piece_tokens: int  # about the most that should go forward and backward at once
+
+    def hidden(self, readouts: Sequence[Readout]) -> Tensor:
+        """Return what the output head reads, in float32: [readouts, D]."""
 
     def logits(self, readouts: Sequence[Readout], tokens: np.ndarray) -> Tensor:
         """Return the float32 logits [readouts, tokens]."""
@@ -75,7 +78,7 @@ class TreeNetwork:
         self._runner = TorchRunner(decoder, self.piece_tokens)
         self._row_of = {token: row for row, token in enumerate(adapter.tokens)}
 
-    def logits(self, readouts: Sequence[Readout], tokens: np.ndarray) -> Tensor:
+    def hidden(self, readouts: Sequence[Readout]) -> Tensor:
         nodes, device = grow(Node(), readouts), self.decoder.device
         ends = {index: node for node in nodes for index in node.reads}
         read = [node for node in nodes if node.reads]
@@ -84,7 +87,10 @@ class TreeNetwork:
         recompute = torch.is_grad_enabled() and len(packed.tokens) > self.kept_tokens
         hidden = self.decoder.forward(packed, self._runner.past(packing), False, recompute).hidden
         place = {node: place for place, node in enumerate(read)}
-        hidden = hidden[[place[ends[index]] for index in range(len(readouts))]]
+        return hidden[[place[ends[index]] for index in range(len(readouts))]]
+
+    def logits(self, readouts: Sequence[Readout], tokens: np.ndarray) -> Tensor:
+        hidden = self.hidden(readouts)
         if self.adapter.rows is None:
             return self.decoder.logits(hidden, self.decoder.head[tokens.tolist()])
         return self.decoder.logits(hidden, self.adapter.rows[[self._row_of[token] for token in tokens.tolist()]])
@@ -102,7 +108,12 @@ class PlainNetwork:
             if not hasattr(module, "gradient_checkpointing"):
                 module.training = False
 
+    def hidden(self, readouts: Sequence[Readout]) -> Tensor:
+        outputs = (self._forward(one, output_hidden_states=True) for one in readouts)
+        return torch.stack([output.hidden_states[-1][0, -1] for output in outputs]).float()
+
     def logits(self, readouts: Sequence[Readout], tokens: np.ndarray) -> Tensor:
-        prompts = (torch.tensor([readout.tokens], device=self.device) for readout in readouts)
-        rows = [self.adapter.model(prompt, use_cache=False).logits[0, -1, tokens.tolist()] for prompt in prompts]
-        return torch.stack(rows).float()
+        return torch.stack([self._forward(one).logits[0, -1, tokens.tolist()] for one in readouts]).float()
+
+    def _forward(self, readout: Readout, **options: bool) -> Any:
+        return self.adapter.model(torch.tensor([readout.tokens], device=self.device), use_cache=False, **options)

@@ -1,18 +1,21 @@
 """One step of training, and one look at held-out rows, on one process or shared among several."""
 
 import math
+import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import torch
 from accelerate import PartialState
-from accelerate.utils import reduce
+from accelerate.utils import broadcast, reduce
 from torch import Tensor
 
 from nimble_core.labelled import Example
 from nimble_training.encoding import Encoder
 from nimble_training.losses import LOSS_FUNCTIONS, Targets, cross_entropy
 from nimble_training.network import Network
+from nimble_training.whitening import SAMPLE, Whitening
 
 _MOST_GRADIENT = 1.0
 _TEMPERATURES = 2 ** torch.linspace(-2, 3, 21)
@@ -36,6 +39,16 @@ class Trainer:
         for weight, part in zip(self.weights.values(), self.gradient.split(sizes), strict=True):
             weight.grad = part.view_as(weight)
         self.optimiser = torch.optim.AdamW(self.weights.values(), weight_decay=0.0, fused=True)
+        self.whitening: Whitening | None = None
+
+    @torch.no_grad()
+    def whiten(self, examples: Sequence[Example]) -> None:
+        """Learn from some of these rows how to step the rows of learned codes, if there are any."""
+        if self.network.adapter.rows is not None:
+            count = min(math.ceil(SAMPLE / fmean(len(example.labels) for example in examples)), len(examples))
+            pieces = self.encoder.pieces(random.Random(0).sample(examples, count), self.network.piece_tokens)
+            hidden = broadcast(torch.cat([self.network.hidden(piece.readouts) for piece in pieces]))
+            self.whitening = Whitening(hidden) if hidden.isfinite().all() else None
 
     def backward(self, batch: Sequence[Example], usual_weight: float = 1.0) -> float:
         """Leave the batch's gradient in `gradient`, and return its loss.
@@ -60,7 +73,14 @@ class Trainer:
             return math.nan
         self.gradient.mul_(_MOST_GRADIENT / max(length, _MOST_GRADIENT))
         self.optimiser.param_groups[0]["lr"] = rate
+        rows = self.network.adapter.rows
+        if rows is None or rows.grad is None or self.whitening is None:
+            self.optimiser.step()
+            return loss
+        before = rows.detach().clone()
+        rows.grad.copy_(self.whitening(rows.grad))
         self.optimiser.step()
+        rows.detach().copy_(before + self.whitening(rows.detach() - before))
         return loss
 
     @torch.no_grad()
