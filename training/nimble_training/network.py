@@ -11,6 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from nimble_backends.families import read_config, tuned_family
 from nimble_backends.memory import check_memory, weight_bytes
 from nimble_backends.torch.allocator import reuse_freed_memory
+from nimble_backends.torch.buckets import pad_tokens
 from nimble_backends.torch.decoder import Decoder
 from nimble_backends.torch.load import free_memory
 from nimble_backends.torch.packing import Packed, pack
@@ -83,7 +84,7 @@ class TreeNetwork:
         ends = {index: node for node in nodes for index in node.reads}
         read = [node for node in nodes if node.reads]
         packing = pack(Pass(nodes, [(node, ()) for node in read], []), self._runner.history)
-        packed = Packed(*(array.to(device) for array in packing.packed))
+        packed = Packed(*(array.to(device) for array in pad_tokens(packing.packed, least=32)))
         recompute = torch.is_grad_enabled() and len(packed.tokens) > self.kept_tokens
         hidden = self.decoder.forward(packed, self._runner.past(packing), False, recompute).hidden
         place = {node: place for place, node in enumerate(read)}

@@ -63,7 +63,7 @@ class ChunkedDeltaRule:
         if not torch.is_grad_enabled():
             return self._run(map(prepare, ranges), lambda output, index: finish(output, ranges[index]), entries)
         # The gradient of each slice would be as large as the whole, so training takes all the tokens at once.
-        whole, lengths = slice(0, ranges[-1].stop), [chunk[1] for chunk in self.chunks]
+        whole, lengths = slice(0, ranges[-1].stop + self.filler), [*(chunk[1] for chunk in self.chunks), self.filler]
         parts = zip(*(tensor.split(lengths) for tensor in prepare(whole)), strict=True)
         output, states = self._run(map(Inputs._make, parts), lambda output, _: output, entries)
         return finish(output, whole), states

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from nimble_backends.candidates import read_candidates
+from nimble_backends.torch.buckets import pad_tokens
 from nimble_backends.torch.decoder import Decoder, Output, Past
 from nimble_backends.torch.packing import Packed, Packing, pack
 from nimble_core.passes import Pass
@@ -37,7 +38,7 @@ class TorchRunner:
     def __init__(self, decoder: Decoder, pass_tokens: int, forward: Forward | None = None) -> None:
         """`forward` may replace the decoder's own. It is given index arrays that are still on the CPU."""
         self.decoder, self.pass_tokens = decoder, pass_tokens
-        self.forward = forward or decoder.forward
+        self.forward = forward or (lambda packed, past, save: decoder.forward(pad_tokens(packed), past, save))
         layers = decoder.recurrent
         rows, states = (layers[0].rows_shape, layers[0].state_shape) if layers else ((0,), (0,))
         self.history = rows[0]
