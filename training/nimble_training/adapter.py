@@ -51,7 +51,7 @@ class Adapter:
             task_type="CAUSAL_LM",
             fan_in_fan_out=any(isinstance(module, Conv1D) for module in base.modules()),
             trainable_token_indices={"lm_head": self.tokens} if self.tokens else None,
-            **_shape(earlier, recipe, base),
+            **_shape(earlier, recipe, base, learned=bool(self.tokens)),
         )
         self.model: Any = get_peft_model(base, config)
         self.config = self.model.peft_config[_NAME]
@@ -97,11 +97,16 @@ def layer_number(module: str) -> int:
     return next((int(part) for part in module.split(".") if part.isdecimal()), -1)
 
 
-def _top_layers(base: Any, count: int | None) -> list[str]:
-    """Name the linear modules of the text model's last `count` layers, or of them all."""
+def _top_layers(base: Any, count: int | None, learned: bool) -> list[str]:
+    """Name the linear modules of the text model's last `count` layers.
+
+    By default that is all of them, or for learned codes the upper half: it learns nearly as much in each step, and a
+    step takes two thirds of the time.
+    """
     linear = [name for name, module in base.named_modules() if isinstance(module, nn.Linear | Conv1D)]
     numbers = {name: layer_number(name) for name in linear if not re.match(_VISION, name)}
-    first = max(max(numbers.values()) + 1 - count, 0) if count else 0
+    depth = max(numbers.values()) + 1
+    first = max(depth - count, 0) if count else depth // 2 * learned
     return [name for name, number in numbers.items() if number >= first]
 
 
@@ -122,11 +127,17 @@ def _cannot_continue(parent: Checkpoint) -> ModelError:
     )
 
 
-def _shape(earlier: dict[str, Patch], recipe: Recipe, base: Any) -> dict[str, Any]:
+def _shape(earlier: dict[str, Patch], recipe: Recipe, base: Any, learned: bool) -> dict[str, Any]:
     """Return the settings that say which layers are adapted, and at which rank and scale."""
     if not earlier:
         rank = recipe.rank or _RANK
-        return {"target_modules": _top_layers(base, recipe.layers), "r": rank, "lora_alpha": recipe.alpha or 2 * rank}
+        return {
+            "target_modules": _top_layers(base, recipe.layers, learned),
+            "r": rank,
+            "lora_alpha": recipe.alpha or 2 * rank,
+        }
+    if recipe.layers is not None:
+        raise InputError("An adapter goes on with its own layers. Leave out layers.")
     ranks = {name: patch.rank for name, patch in earlier.items()}
     alphas = {name: patch.rank * patch.scale for name, patch in earlier.items()}
     rank, alpha = max(ranks.values()), max(alphas.values())

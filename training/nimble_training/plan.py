@@ -84,7 +84,7 @@ def make_plan(job: Job, device: torch.device) -> Plan:
     encoder = Encoder(tokenizer, contract.form, token_limit(parent, contract.max_input_tokens))
     encoder.check([*examples, *given])
 
-    recipe = recipe.settled(len(training), read_config(parent)[0].hidden_size)
+    recipe = recipe.settled(len(training), read_config(parent)[0].hidden_size, bool(contract.form.learned))
     recipe = replace(recipe, dtype=best_precision(device)) if recipe.dtype == "auto" else recipe
     assert recipe.batch_size and recipe.epochs and recipe.schedule_epochs
     epoch = steps_per_epoch(training, recipe.batch_size, recipe.seed)

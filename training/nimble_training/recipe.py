@@ -56,12 +56,12 @@ class Recipe:
             raise InputError(f"{name!r} is not a setting of training.{did_you_mean(name, known)}")
         return replace(self, **{name: value for name, value in settings.items() if value is not None})
 
-    def settled(self, rows: int, width: int) -> "Recipe":
-        """Fill in the numbers for this many training rows, and a model of this hidden size."""
+    def settled(self, rows: int, width: int, learned: bool) -> "Recipe":
+        """Fill in the numbers for this many training rows, a model of this hidden size, and its kind of codes."""
         batch_size = self.batch_size or min(max(rows // 64, 4), 32)
-        epochs = self.epochs or self.schedule_epochs or min(max(round(4 * (2000 / rows) ** 0.4), 1), 8)
+        epochs = self.epochs or self.schedule_epochs or min(max(round(3 * (2000 / rows) ** 0.3), 1), 8)
         # A step of Adam moves a layer's output in proportion to its width, and a small batch gives a noisier step.
-        rate = float(f"{1e-3 * min(576 / width, 2) * min(batch_size / 32, 1) ** 0.5:.2g}")
+        rate = float(f"{(2e-3 if learned else 1e-3) * min(576 / width, 2) * min(batch_size / 32, 1) ** 0.5:.2g}")
         return replace(
             self,
             learning_rate=self.learning_rate or rate,
