@@ -12,7 +12,7 @@ demo: $(VENV)/.$(PLATFORM)
 	$(BIN)/nimble score --model HuggingFaceTB/SmolLM2-1.7B-Instruct --schema examples/ticket.json "$$(cat examples/ticket.txt)"
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -26,11 +26,11 @@ bench: $(VENV)/.$(PLATFORM)
 	$(BIN)/nimble bench --model HuggingFaceTB/SmolLM2-135M-Instruct
 
 # Needs no network: it uses the packages that $(PYTHON) has, which are those of requirements/cuda.txt and pytest.
-test-gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/backends:$(CURDIR)/training:$(CURDIR)/evaluation:$(CURDIR)/app:$(PYTHONPATH)
+test-gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/backends:$(CURDIR)/training:$(CURDIR)/curation:$(CURDIR)/evaluation:$(CURDIR)/app:$(PYTHONPATH)
 test-gpu: export HF_HUB_OFFLINE := 1
 test-gpu:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'PyTorch sees no GPU'"
-	$(PYTHON) -m pytest -m gpu tests/backends tests/gpu tests/speed
+	$(PYTHON) -m pytest -m gpu tests/backends tests/gpu tests/speed tests/training/test_gradients.py
 	$(PYTHON) -m nimble_app bench --backend cuda --model random:qwen3.5-9b --shape question --repeats 20
 	$(PYTHON) -m nimble_app bench --backend cuda --model random:qwen3.5-4b --shape document --repeats 20
 

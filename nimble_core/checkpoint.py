@@ -36,6 +36,11 @@ class Checkpoint:
         return self.folder if (self.folder / ADAPTER_CONFIG).exists() else None
 
     @property
+    def short_name(self) -> str:
+        """Its hub id, or its folder's name without the path."""
+        return self.folder.name if Path(self.name).expanduser().is_dir() else self.name
+
+    @property
     def tokenizer(self) -> Path:
         return self.folder if (self.folder / "tokenizer.json").exists() else self.weights
 

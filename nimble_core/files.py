@@ -11,6 +11,8 @@ from typing import Any
 
 from nimble_core.errors import InputError, ModelError, first_line
 
+LOCK_FILE = ".lock"
+
 
 def read_json(path: Path) -> dict[str, Any]:
     """Read a file that holds one JSON object."""
@@ -25,14 +27,18 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace a file so that a reader, or a crash, finds the old content or the new and never a part."""
+def write_whole(path: Path, content: bytes, durable: bool = True) -> None:
+    """Replace a file so that a reader, or a crash, finds the old content or the new and never a part.
+
+    Unless it is `durable`, which takes time, that holds for a crash of the process but not of the machine.
+    """
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as stream:
             stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
         partial.replace(path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
@@ -58,6 +64,22 @@ def new_folder(target: Path) -> Iterator[Path]:
             folder.rename(target)  # fails, and replaces nothing, if the target has been filled meanwhile
     except OSError as error:
         raise InputError(f"Cannot write {target}: {first_line(error)}") from error
+
+
+@contextmanager
+def only_writer(folder: Path) -> Iterator[None]:
+    """Make the folder, and keep any other run out of it."""
+    from filelock import FileLock, Timeout  # slow to import, for `nimble --help`
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / LOCK_FILE).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another run is writing to {folder}. Wait for it, or name a new folder.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write {folder}: {error.strerror}.") from None
+    with lock:
+        yield
 
 
 def copy_files(origin: Path, patterns: Iterable[str], folder: Path) -> None:

@@ -110,13 +110,13 @@ def _question(name: str, spec: object) -> Question:
         return Question(name, kind, description, tuple(Choice(str(i), i, level) for i, level in enumerate(levels)))
     listed = spec.get("choices")
     values: Sequence[Value] = _labels(listed, "choices", least=1) if kind == "enum" else _booleans(listed)
-    keys = [_key(value) for value in values]
+    keys = [value_key(value) for value in values]
     notes = _choice_descriptions(spec.get("choice_descriptions"), keys)
     choices = tuple(Choice(key, value, key, notes.get(key)) for key, value in zip(keys, values, strict=True))
     return Question(name, kind, description, choices)
 
 
-def _key(value: object) -> str:
+def value_key(value: object) -> str:
     return json.dumps(value) if isinstance(value, bool) else str(value)
 
 
@@ -155,11 +155,13 @@ def _choice_descriptions(notes: object, keys: list[str]) -> dict[str, str]:
     if not isinstance(notes, Mapping):
         raise SchemaError("choice_descriptions must map choices to strings.")
     known = set(keys)
-    for key in map(_key, notes):
+    for key in map(value_key, notes):
         if key not in known:
             hint = did_you_mean(key, keys) or " Add it to choices, or remove it."
             raise SchemaError(f"choice_descriptions names {key!r}, which is not one of the choices.{hint}")
-    return {_key(key): _words(note, f"the description of {key!r}") for key, note in notes.items() if note is not None}
+    return {
+        value_key(key): _words(note, f"the description of {key!r}") for key, note in notes.items() if note is not None
+    }
 
 
 def _repeated(items: list[str]) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 from nimble_core.errors import InputError
 
 MAX_DEPTH = 64
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff"  # scripts that put no space between words
 
 Text = str | dict[str, Any] | list[Any]
 

@@ -7,6 +7,7 @@ import typer
 
 from nimble_app.bench import bench
 from nimble_app.calibrate import calibrate
+from nimble_app.curate import curate, replay, verify_dataset
 from nimble_app.evaluate import evaluate
 from nimble_app.merge import merge_adapter
 from nimble_app.score import score
@@ -24,6 +25,9 @@ app.command()(train)
 app.command()(calibrate)
 app.command()(evaluate)
 app.command()(merge_adapter)
+app.command()(curate)
+app.command()(replay)
+app.command()(verify_dataset)
 app.command()(bench)
 
 

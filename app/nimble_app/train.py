@@ -13,6 +13,7 @@ from nimble_app.options import DATA_PANEL, MODEL_PANEL, Dtype, Encoding, Json, M
 from nimble_app.progress import progress_bar
 from nimble_app.train_view import show_plan, show_training
 from nimble_core import read_schema
+from nimble_core.checkpoint import CALIBRATION
 
 Files = list[str] | None
 
@@ -104,5 +105,8 @@ def train(
     if as_json:
         console.print_json(data=result)
     elif speaks:
-        show_calibration(read_calibration(output.expanduser()), console)
+        if (output.expanduser() / CALIBRATION).exists():
+            show_calibration(read_calibration(output.expanduser()), console)
+        else:
+            console.print("Not calibrated: no rows could be held out for it.")
         show_training(result, output, console)

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nimble_core.calibration.stored import Vocabulary
+from nimble_core.texts import UNSPACED
 
 _PASSING = 0.99  # of like texts
 _LENGTH_SLACK = 2
 # A character of a script that is written without spaces, a run of other letters, or a run of digits
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|\d+")
+_WORD = re.compile(rf"[{UNSPACED}]|[^\W\d_{UNSPACED}]+|\d+")
 
 
 class Verdict(NamedTuple):

@@ -58,7 +58,7 @@ class RecordReader:
         named = enumerate(zip(self.table.columns, row.cells, strict=True))
         cells = {name: cell for index, (name, cell) in named if index != self.text and name.strip()}
         if self.bespoke:
-            return _bespoke_record(self.where(row), cells)
+            return bespoke_record(self.where(row), cells)
         labels, soft, schema = (_take_object(cells, key) for key in ("labels", "soft", "schema"))
         return Record(self.where(row), self.table.text(row, self.text), cells, labels, soft, schema)
 
@@ -79,7 +79,7 @@ def _take_object(cells: dict[str, Any], key: str) -> Mapping[str, Any] | None:
     return None
 
 
-def _bespoke_record(where: str, cells: dict[str, Any]) -> Record:
+def bespoke_record(where: str, cells: dict[str, Any]) -> Record:
     given, reference = cells.pop("input"), cells.pop("reference")
     try:
         ((name, question),) = given["questions"].items()

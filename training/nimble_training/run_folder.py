@@ -6,18 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from nimble_core.errors import InputError, first_line
-from nimble_core.files import check_version, read_json, write_json, write_whole
+from nimble_core.files import LOCK_FILE, check_version, only_writer, read_json, write_json, write_whole
 
 RUN_FILE, METRICS_FILE, STATE_FILE = "run.json", "metrics.jsonl", "resume.state"
 FORMAT_VERSION = 1
-
-_LOCK_FILE = ".lock"
 
 
 class RunFolder:
@@ -31,7 +28,7 @@ class RunFolder:
             record = read_json(self.path / RUN_FILE)
             check_version(self.path / RUN_FILE, record, FORMAT_VERSION)
             return record
-        if self.path.exists() and not (self.path.is_dir() and {f.name for f in self.path.iterdir()} <= {_LOCK_FILE}):
+        if self.path.exists() and not (self.path.is_dir() and {f.name for f in self.path.iterdir()} <= {LOCK_FILE}):
             unfinished = (self.path / RUN_FILE).exists() and "result" not in read_json(self.path / RUN_FILE)
             fix = "Name a new folder" + ", or go on with its run by --resume" * unfinished
             raise InputError(f"{self.path} already exists. {fix}.")
@@ -43,14 +40,7 @@ class RunFolder:
         if not self.writes:
             yield
             return
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.path / _LOCK_FILE).acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"Another run is writing to {self.path}. Wait for it, or name a new folder.") from None
-        except OSError as error:
-            raise InputError(f"Cannot write {self.path}: {error.strerror}.") from None
-        with lock:
+        with only_writer(self.path):
             self.earlier_record(resume)  # another run may have used it since it was last looked at
             yield
 

@@ -116,7 +116,7 @@ def train(
             result = _result(plan, progress, unchecked)
             del trainer, network  # to make room for the scorer
             processes.wait_for_everyone()
-            if folder.writes:
+            if folder.writes and plan.calibration:  # a few rows, or one large group, may leave none
                 _calibrate(plan, Goals(job.get("max_error")), folder.path, str(device), on_progress)
             folder.write_record(record | {"result": result})
             folder.drop_state()
