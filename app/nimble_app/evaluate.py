@@ -88,7 +88,9 @@ def _show_set(found: dict[str, Any], console: Console) -> None:
     for name, (title, _) in METRICS.items():
         figures = [figure(name, model["metrics"]) for model in models]
         if any(value for value, _ in figures):
-            cells = (Text.assemble(value, (f" ({interval})" * bool(value), "dim")) for value, interval in figures)
+            cells = (
+                Text.assemble(value, (f" ({span.replace(' to ', '-')})" * bool(span), "dim")) for value, span in figures
+            )
             table.add_row(title, *cells, Text(figure(name, prior)[0], "dim"))
     console.print(table)
     for one in found["comparisons"]:

@@ -10,6 +10,7 @@ from scipy.special import log_softmax
 FEWEST_UNITS = 10  # with fewer, cross-validation says nothing
 
 _FOLDS = 5
+_FEWEST_ERRORS, _PLENTY_UNITS = 5, 100
 _LOG_SCALES = (-5.0, 3.0)
 
 
@@ -32,7 +33,9 @@ def fit_scaling(logits: np.ndarray, shares: np.ndarray, units: np.ndarray, own: 
     Offsets learn how common each choice is, which may change, so they must win by a standard error.
     """
     distinct, numbers = np.unique(units, return_inverse=True)
-    if len(distinct) < FEWEST_UNITS:
+    # On a few rows that are nearly all right, more confidence always wins, until the first new error.
+    errors = (logits.argmax(1) != shares.argmax(1)).sum()
+    if len(distinct) < FEWEST_UNITS or (errors < _FEWEST_ERRORS and len(distinct) < _PLENTY_UNITS):
         return Scaling(own)
     folds = np.random.default_rng(0).permutation(len(distinct))[numbers] % _FOLDS
     best, least = None, log_losses(logits, shares, Scaling(own))

@@ -79,6 +79,12 @@ def test_honest_logits_are_mostly_left_alone():
     assert sum((fit.temperature, fit.offsets) == (1, None) for fit in fits) >= 12
 
 
+def test_a_few_rows_that_are_all_right_do_not_make_a_model_surer():
+    logits, _ = simulate(80, 0)
+    fit = calibrate_logits(logits, logits.argmax(1))
+    assert (fit.temperature, fit.offsets) == (1, None)
+
+
 def test_the_chosen_share_of_errors_is_flagged():
     new, right = simulate(20_000, 0)
     shares = []

@@ -110,8 +110,10 @@ def _split(examples: list[Example], validation: list[Example], seen: set[int], s
     if not examples:
         raise InputError("Every training row shares a text or a group with the validation rows. Give other rows.")
     count = len(examples)
-    size = max(min(count // 20, 2000), min(count // 10, 50), 1)
-    sizes = [0 if validation else size, size]
+    fewest = max(min(count // 10, 50), 1)
+    held = max(min(count // 10, 4000), 2 * fewest)
+    picking = max(held * 3 // 10, fewest)  # the guarantee has more use for rows than the choice of a checkpoint has
+    sizes = [0 if validation else picking, held - picking]
     training, drawn, calibration = split_off(examples, sizes, seed, lambda row: text_digest(row.text) not in seen)
     if not (validation or drawn):
         raise InputError(

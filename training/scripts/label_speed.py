@@ -1,13 +1,14 @@
 """How fast a trained adapter with one field labels a file, beside batched transformers on the same tokens.
 
-    python training/scripts/label_speed.py ADAPTER FILE
+    python training/scripts/label_speed.py ADAPTER FILE [--file-order]
 
-The peer has the adapter merged, gets the prompts already tokenised and sorted by length, and computes only the
-candidates' logits. Nimble's time includes tokenising and building results. They take turns on parts of the file.
+The peer has the adapter merged, gets the prompts already tokenised and by default sorted by length, and computes
+only the candidates' logits. Nimble's time includes tokenising and building results. They take turns on the rows.
 """
 
 import sys
 import time
+from pathlib import Path
 
 import torch
 from peft import AutoPeftModelForCausalLM
@@ -18,7 +19,8 @@ from nimble_core.labelled import read_labelled
 
 PARTS, BATCH = 4, 64
 
-adapter, file = sys.argv[1:]
+adapter, file, *flags = sys.argv[1:]
+adapter = str(Path(adapter).resolve())
 scorer = ParallelScorer(adapter, backend="cpu")
 texts = [row.text for row in read_labelled(file, known=scorer.questions()).examples]
 model = AutoPeftModelForCausalLM.from_pretrained(adapter, dtype=getattr(torch, scorer.backend.dtype)).merge_and_unload()
@@ -38,7 +40,7 @@ ours = theirs = same = 0
 for number in range(PARTS):
     part = texts[number::PARTS]
     prompts = [scorer.prompts(text)[0] for text in part]
-    order = sorted(range(len(part)), key=lambda row: len(prompts[row].token_ids))
+    order = sorted(range(len(part)), key=lambda row: row if "--file-order" in flags else len(prompts[row].token_ids))
     started = time.perf_counter()
     results = list(scorer.score_many(part))
     between = time.perf_counter()

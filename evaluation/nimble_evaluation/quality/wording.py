@@ -15,7 +15,7 @@ METRICS = {
     "risk_coverage_area": ("Risk-coverage area", ".3f"),
     "flip_rate": ("Flip rate", ".1%"),
     "accepted": ("Accepted", ".1%"),
-    "accepted_error": ("Errors among accepted", ".1%"),
+    "accepted_error": ("Wrong if accepted", ".1%"),
     "set_coverage": ("Set coverage", ".1%"),
     "set_size": ("Set size", ".2f"),
     "latency_ms": ("Latency, ms", ".0f"),
