@@ -77,7 +77,7 @@ def _judge(patterns: Patterns, record: list[str], answers: list[str]) -> dict[st
         left, right = (given.get((fact, side), set()) for side in ("left", "right"))
         if len(left) != 1 or len(right) != 1:
             return "unknown"
-        places = (patterns.values[fact].index(*side) for side in (left, right))
+        places = (patterns.values[fact].index(min(side)) for side in (left, right))
         return "supported" if patterns.holds(fact, *places) else "refuted"
 
     return {

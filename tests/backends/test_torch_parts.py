@@ -78,7 +78,8 @@ def test_the_last_layer_works_only_on_tokens_that_are_read(tiny, schema, monkeyp
     scorer, rows, multiply = ParallelScorer(tiny("llama"), backend="cpu"), [], Linear.__call__
     monkeypatch.setattr(Linear, "__call__", lambda self, x: rows.append(len(x)) or multiply(self, x))
     tokens = scorer.score("My parcel never came", schema)["metrics"]["computed_tokens"]
-    assert rows[-4:] == [tokens, 3, 3, 3]  # keys and values; then queries, output and the MLP's end
+    # Keys and values; then queries, output and the MLP's end, for three readouts that are padded to eight
+    assert rows[-4:] == [bucket(tokens, 16, 16), 8, 8, 8]
 
 
 def test_200_fields_keep_no_recurrent_state_of_their_own(tiny, monkeypatch):

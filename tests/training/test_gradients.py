@@ -10,6 +10,7 @@ from tiny_models import MAIN_FAMILIES
 from transformers import AutoModelForCausalLM
 
 from nimble_backends.tensor_files import plain_name
+from nimble_backends.torch.buckets import bucket
 from nimble_core.checkpoint import open_checkpoint
 from nimble_core.labelled import Example, Label
 from nimble_core.prompts import CompiledSchema
@@ -127,4 +128,5 @@ def test_a_shared_opening_and_text_go_forward_once(tiny, schema, monkeypatch):
         for field, (readout,) in zip(compiled.fields, compiled.readouts(compiled.body(example.text)), strict=True)
         if field.question.name in example.labels
     ]
-    assert sizes == [len({tokens[:end] for tokens in prompts for end in range(1, len(tokens) + 1)})]
+    distinct = len({tokens[:end] for tokens in prompts for end in range(1, len(tokens) + 1)})
+    assert sizes == [bucket(distinct, 32, 16)]

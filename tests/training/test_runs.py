@@ -47,8 +47,8 @@ def test_a_resumed_run_reaches_the_same_weights(tiny, table, tmp_path, settings)
     with pytest.raises(KeyboardInterrupt):
         train(tiny("llama"), table, cut, resume=True, on_progress=stop_at(13), **SETTINGS, **settings)
     steps = []
-    got = train(output=cut, resume=True, backend="cpu", on_progress=lambda done, *_: steps.append(done))
-    assert min(filter(None, steps)) == 11
+    got = train(output=cut, resume=True, backend="cpu", on_progress=lambda *call: steps.append(call))
+    assert min(done for done, _, label in steps if label.startswith("Training")) == 11
     assert torch.equal(weights(cut), weights(whole)) and losses(cut) == losses(whole)
     assert got["after"] == want["after"]
     assert train(output=cut, resume=True, backend="cpu") == got

@@ -117,7 +117,7 @@ def train(
             del trainer, network  # to make room for the scorer
             processes.wait_for_everyone()
             if folder.writes and plan.calibration:  # a few rows, or one large group, may leave none
-                _calibrate(plan, Goals(job.get("max_error")), folder.path, str(device), on_progress)
+                _calibrate(plan, Goals(job.get("max_error")), folder.path, device, on_progress)
             folder.write_record(record | {"result": result})
             folder.drop_state()
     except torch.OutOfMemoryError:
@@ -157,7 +157,8 @@ def _write_contract(plan: Plan, folder: Path) -> None:
     write_seen(folder, plan.seen)
 
 
-def _calibrate(plan: Plan, goals: Goals, folder: Path, backend: str, on_progress: OnProgress) -> None:
+def _calibrate(plan: Plan, goals: Goals, folder: Path, device: torch.device, on_progress: OnProgress) -> None:
+    backend = str(device) if device.type == "cuda" else "cpu"
     gc.collect()
     scorer = ParallelScorer(folder, backend=backend, dtype=plan.recipe.dtype, calibrated=False)
     rows = [*plan.training, *plan.validation, *plan.calibration]
