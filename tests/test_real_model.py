@@ -7,6 +7,7 @@ import torch
 from oracle import largest_gap, load_plain, plain_logits
 
 from nimble_core import ParallelScorer, read_schema
+from nimble_core.calibration import calibrate
 
 pytestmark = pytest.mark.hub
 
@@ -53,3 +54,13 @@ def test_exactness_on_real_weights():
     theirs = probabilities(plain_logits(load_plain(exact.checkpoint.weights, torch.bfloat16), prompts))
     assert largest_gap(probabilities(exact.read(prompts)), want) < 1e-4
     assert largest_gap(probabilities(fast.read(prompts)), want) <= largest_gap(theirs, want)
+
+
+def test_a_calibrated_hub_model_is_only_a_pointer(tmp_path):
+    schema = {"team": {"type": "enum", "choices": ["account", "billing", "shipping", "technical"]}}
+    (tmp_path / "rows.csv").write_text("\n".join((EXAMPLES / "labelled.csv").read_text().splitlines()[:41]))
+    calibrate(SMALL, tmp_path / "rows.csv", tmp_path / "out", schema)
+    assert {file.name for file in (tmp_path / "out").iterdir()} == {"calibration.json", "schema_config.json"}
+    field = ParallelScorer(tmp_path / "out").score("My parcel never came")["fields"]["team"]
+    stock = ParallelScorer(SMALL).score("My parcel never came", schema)["fields"]["team"]
+    assert field["calibration"] == "fit" and field["logits"] == pytest.approx(stock["logits"])

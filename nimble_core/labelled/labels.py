@@ -1,6 +1,7 @@
 """From a label as people write it to one of a question's choices."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -23,9 +24,10 @@ def label_text(cell: Any) -> str:
 
 
 def loose(label: str) -> str:
-    """Return the form in which `Billing` equals `billing`, and `2.0` equals `2`."""
+    """Return the form in which `Billing.` equals `billing`, and `2.0` equals `2`."""
+    label = unicodedata.normalize("NFKC", label)
     whole, _, fraction = label.partition(".")
-    return whole if whole.lstrip("-").isdecimal() and set(fraction) == {"0"} else fold(label)
+    return whole if whole.lstrip("-").isdecimal() and set(fraction) == {"0"} else fold(label.removesuffix(".") or label)
 
 
 class LabelReader:

@@ -66,9 +66,11 @@ def read_labelled(
     for file, (records, questions) in zip(files, parts, strict=True):
         checker = _Checker(questions or known)
         checked = [one for one in check_rows(records, checker.check, lambda record: record.where) if one is not None]
+        if not records:
+            raise InputError(f"{file} has no rows.")
         if not checked:
             fields = ", ".join(repr(question.name) for question in (questions or known)[:8]) or "its schema"
-            found_in = [*(records[0].labels or records[0].cells)] if records else []
+            found_in = [*(records[0].labels or records[0].cells)]
             raise InputError(f"{file} has no labels for {fields}. It has: {', '.join(found_in[:30]) or 'nothing'}.")
         examples += checked
     return Dataset(examples, files, sum(len(records) for records, _ in parts) - len(examples), inferred, ignored)

@@ -145,3 +145,10 @@ def test_parts_share_no_text_group_or_family(seed):
     for key in (lambda row: text_digest(row.text), lambda row: row.group, lambda row: row.family):
         sets = [set(map(key, part)) - {None} for part in parts]
         assert len(set.union(*sets)) == sum(map(len, sets))
+
+
+def test_a_label_typed_another_way_is_not_a_new_choice(write):
+    labels = ["tech", "tech", "Tech.", "\uff54\uff45\uff43\uff48", "sales", "sales"]
+    dataset = read_labelled(write("text,team\n" + "".join(f"t{n},{one}\n" for n, one in enumerate(labels))), infer=True)
+    assert [choice.label for choice in dataset.inferred[0].choices] == ["sales", "tech"]
+    assert [row["team"] for row in choices(dataset)] == [1, 1, 1, 1, 0, 0]
