@@ -27,7 +27,7 @@ from nimble_core import read_schema
 if TYPE_CHECKING:
     from nimble_core.calibration import Calibration, Fit
 
-_MOST_FITS = 30
+_MOST_FITS, _NOTABLE_ROWS = 30, 20
 
 
 def calibrate(
@@ -91,15 +91,17 @@ def calibrate(
 
 def show_calibration(calibration: "Calibration", console: Console) -> None:
     console.print(plain(f"Calibrated on {calibration.rows:,} rows."))
-    fits = sorted(calibration.fits, key=lambda fit: fit.threshold_rows == 0)
-    for fit in fits[:_MOST_FITS]:
+    fits = list(calibration.fits)
+    if len(fits) > _MOST_FITS:
+        fits = [fit for fit in fits if fit.threshold_rows >= _NOTABLE_ROWS][:_MOST_FITS]
+    for fit in fits:
         line = f"  {fit.name}: temperature {fit.temperature:.2f}" + ", with offsets" * bool(fit.offsets)
         line += "; held-out log loss {:.3f} to {:.3f}.".format(*fit.log_loss) if fit.log_loss else "."
         console.print(plain(line), soft_wrap=True)
         if promise := _promise(fit, calibration.goals.max_error):
             console.print(plain(f"    {promise}", "bold"), soft_wrap=True)
-    if len(fits) > _MOST_FITS:
-        console.print(plain(f"  and {len(fits) - _MOST_FITS:,} more questions."))
+    if others := len(calibration.fits) - len(fits):
+        console.print(plain(f"  Questions that are not shown: {others:,}."))
 
 
 def _promise(fit: "Fit", max_error: float | None) -> str | None:

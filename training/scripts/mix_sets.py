@@ -3,7 +3,8 @@
     python training/scripts/mix_sets.py SET:ROWS... > mix.jsonl
 
 A set is a folder with `schema.json` and `train.jsonl`. A row keeps one field. Of many choices it keeps the right one
-and a few others, and some enums become a yes/no question about one choice, so that the questions vary.
+and a few others. Some enums become a yes/no question about one choice, and most rows of many booleans become one enum,
+so that the questions vary.
 """
 
 import json
@@ -22,6 +23,11 @@ for argument in sys.argv[1:]:
         labels = list(row["labels"].items())
         name, label = rng.choice([pair for pair in labels if pair[1] is wanted] or labels)
         question = dict(schema[name])
+        true = [field for field, value in labels if value is True]
+        if true and len(labels) > MOST_CHOICES and rng.random() > YES_NO_SHARE:
+            name, label = "tag", rng.choice(true)
+            choices = [label, *(field for field, value in labels if value is False)]
+            question = {"type": "enum", "description": "Which of these does the text express?", "choices": choices}
         if question["type"] == "enum":
             if label not in question["choices"]:
                 continue
