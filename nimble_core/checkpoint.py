@@ -92,7 +92,7 @@ def open_checkpoint(model: str, revision: str | None = None, *, base: str | None
             raise ModelError(f"The base of adapter {model!r} is itself an adapter. Merge that one first.")
     elif base is not None:
         raise ModelError(f"Model {model!r} is not an adapter: it has no {ADAPTER_CONFIG}.")
-    elif contract.base_model and not (folder / "config.json").exists():  # only a pointer, as `calibrate` writes
+    elif contract.pointer and contract.base_model:
         base_name, (weights, weights_revision) = (
             contract.base_model,
             locate(contract.base_model, contract.base_revision),

@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 
 _KEYS = (
     *("format_version", "base_model", "base_revision", "layout", "codes", "wording"),
-    *("max_input_tokens", "schema", "learned_tokens", "trained"),
+    *("max_input_tokens", "schema", "learned_tokens", "trained", "pointer"),
 )
 
 
@@ -32,6 +32,7 @@ class Contract:
     temperature: float | None = None
     needs_temperature: bool = False  # its publisher refuses to score it at 1
     trained: bool = False  # whether the weights were trained on this form, so that further training keeps it
+    pointer: bool = False  # whether the folder has no weights, and stands for `base_model`
 
 
 def read_contract(file: Path, content: dict[str, Any]) -> Contract:
@@ -58,6 +59,7 @@ def read_contract(file: Path, content: dict[str, Any]) -> Contract:
         setting(file, content, "max_input_tokens", int),
         schema,
         trained=content.get("trained") is not False,
+        pointer=content.get("pointer") is True,
     )
 
 
@@ -75,6 +77,7 @@ def contract_json(contract: Contract) -> dict[str, Any]:
         "schema": contract.schema,
         "learned_tokens": {field.question.name: list(field.tokens) for field in form.learned} or None,
         "trained": None if contract.trained else False,
+        "pointer": contract.pointer or None,
     }
     return {key: value for key, value in content.items() if value is not None}
 

@@ -12,7 +12,7 @@ from nimble_core import InputError, ParallelScorer
 from nimble_core.bespoke import file_sha256
 from nimble_core.files import check_version, is_free, new_folder, only_writer, read_json, setting, write_whole
 from nimble_core.settings import positive_whole
-from nimble_curation.building import MANIFEST, YIELD_FILE, OnProgress, build
+from nimble_curation.building import MANIFEST, SPLIT_FILES, YIELD_FILE, OnProgress, build
 from nimble_curation.endpoint import Budget, CapReached, Endpoint
 from nimble_curation.job import FORMAT_VERSION, JOB_FILE, Job, family_splits
 from nimble_curation.scorer_checker import ScorerChecker
@@ -91,11 +91,21 @@ def curate(
         with new_folder(folder.resolve()) as fresh:
             write_whole(fresh / JOB_FILE, job.model_dump_json().encode())
     with only_writer(folder):
+        _refuse_edited_rows(folder)
         store.folder.mkdir(exist_ok=True)
         files = build(job, store, call, workers if paid else 1, on_progress)
         for name, content in files.items():
             write_whole(folder / name, content)
     return dict(json.loads(files[YIELD_FILE]))
+
+
+def _refuse_edited_rows(folder: Path) -> None:
+    """The rows are about to be replaced, and the records could not bring anyone's edits back."""
+    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).exists() else {}
+    digests = setting(folder / MANIFEST, manifest, "file_sha256", dict, {})
+    for name in SPLIT_FILES.values():
+        if name in digests and (folder / name).exists() and file_sha256(folder / name) != digests[name]:
+            raise InputError(f"{folder / name} has been edited since it was written. Move it away, and try again.")
 
 
 def replay(

@@ -8,7 +8,7 @@ from pathlib import Path
 from nimble_core.bespoke import TEMPERATURE_FILE
 from nimble_core.calibration.identity import weights_digest
 from nimble_core.calibration.stored import Calibration, write_calibration
-from nimble_core.checkpoint import CALIBRATION, Checkpoint, open_checkpoint
+from nimble_core.checkpoint import ADAPTER_CONFIG, CALIBRATION, Checkpoint, open_checkpoint
 from nimble_core.contract import CONTRACT, contract_json
 from nimble_core.errors import InputError
 from nimble_core.files import copy_files, is_free, new_folder, write_json
@@ -61,6 +61,8 @@ def _write_contract(scorer: ParallelScorer, schema: Schema | None, folder: Path)
             write_json(folder / TEMPERATURE_FILE, {"temperature": contract.temperature})
         return
     contract = replace(contract, form=scorer.form, schema=contract.schema if scorer.form.learned else schema)
-    if not (folder / "config.json").exists():
+    whole = (folder / "config.json").exists()
+    contract = replace(contract, pointer=not whole and not (folder / ADAPTER_CONFIG).exists())
+    if not whole:
         contract = replace(contract, base_model=model.base_name, base_revision=model.weights_revision)
     write_json(folder / CONTRACT, contract_json(contract))

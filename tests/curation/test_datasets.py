@@ -183,3 +183,11 @@ def test_edits_are_counted_in_words():
     assert changed_words("a b c d e", "a x c e f") == 3
     assert changed_words("a a", "a a a") == 1
     assert changed_words("退款由安娜批准。", "退款由鲍勃批准。") == 2
+
+
+def test_edited_rows_are_not_replaced(tmp_path):
+    run = shutil.copytree(RECORDED, tmp_path / "run")
+    (run / "eval.jsonl").write_text("mine")
+    with pytest.raises(InputError, match="has been edited"):
+        curate(SOURCES, run, pairs=1)
+    assert (run / "eval.jsonl").read_text() == "mine"

@@ -115,3 +115,10 @@ def test_two_processes_reach_the_weights_of_one(tiny, table, tmp_path):
     assert json.loads((tmp_path / "two" / "run.json").read_text())["processes"] == 2
     train(tiny("llama"), table, tmp_path / "one", **SETTINGS)
     assert torch.allclose(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-4)
+
+
+def test_a_run_that_has_saved_no_adapter_is_not_taken_for_its_base(tiny, table, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(tiny("llama"), table, tmp_path / "run", on_progress=stop_at(1), **SETTINGS)
+    with pytest.raises(ValueError, match="is not a model"):
+        ParallelScorer(tmp_path / "run")
