@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 from oracle import largest_gap, load_plain, plain_logits, random_tree
+from tiny_data import tickets
 
 from nimble_backends.torch.packing import Packed
 from nimble_core import CudaCandidateScorer, ModelError, ParallelScorer
@@ -103,3 +104,15 @@ def test_cuda_scorer_takes_bespokes_arguments(tiny, schema):
     for name, field in want.score("My parcel never came", schema)["fields"].items():
         assert result["fields"][name]["scores"] == pytest.approx(field["scores"], abs=1e-4)
         assert result["fields"][name]["prompt_token_count"] > 10
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3.5"])
+def test_a_model_trained_on_the_gpu_learns_and_scores_alike_on_the_cpu(tiny, family, table, tmp_path):
+    from nimble_training import train
+
+    run = tmp_path / "run"
+    result = train(tiny(family), table, run, backend="cuda", rank=4, learning_rate=5e-3, batch_size=16, epochs=4)
+    assert result["after"]["accuracy"] > result["before"]["accuracy"] + 0.1
+    there, here = (ParallelScorer(run, backend=name, dtype="float32") for name in ("cuda", "cpu"))
+    prompts = [prompt for row in tickets(10, seed=1) for prompt in here.prompts(row["text"])]
+    assert largest_gap(there.read(prompts), here.read(prompts)) < 1e-4
