@@ -89,8 +89,11 @@ class ChunkedDeltaRule:
 def _chunk(inputs: Inputs, above: Tensor, state: Tensor, want_state: bool) -> tuple[Tensor, Tensor | None]:
     """Return one chunk's float32 output [c, H, dv] and, if wanted, the state after its last token.
 
-    Factors are applied in float32, so that each operand of a product is rounded only once.
+    Factors are applied in float32, so that each operand of a product is rounded only once. On a GPU none is rounded:
+    products this small take as long to launch as to run.
     """
+    if state.is_cuda:
+        inputs = Inputs(*(x.float() for x in inputs))
     dtype, heads = inputs.v.dtype, len(state)
     q, k = (x.transpose(0, 1)[:, None].expand(-1, heads // x.shape[1], -1, -1).flatten(0, 1) for x in inputs[:2])
     q, k, v, beta = q.contiguous(), k.contiguous(), inputs.v.transpose(0, 1), inputs.beta.T  # [H, c, ...]
