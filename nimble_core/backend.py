@@ -1,7 +1,7 @@
 """The backend seam: token ids and candidate ids in, floats out. Backends are found here, by name, when first used."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -13,6 +13,8 @@ from nimble_core.tree import Readout
 
 DTYPES = ("auto", "float32", "bfloat16")
 _MODULES = {"auto": "torch", "cpu": "torch", "cuda": "torch", "mlx": "mlx"}
+
+Between = Callable[[int], object]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +30,12 @@ class Backend(Protocol):
     name: str
     dtype: str
 
-    def read(self, readouts: Sequence[Readout], *, cache: bool = True) -> list[Reading]:
-        """Answer in order. With `cache` false the prefix cache is neither read nor changed. Safe across threads."""
+    def read(self, readouts: Sequence[Readout], *, cache: bool = True, between: Between | None = None) -> list[Reading]:
+        """Answer in order. With `cache` false the prefix cache is neither read nor changed. Safe across threads.
+
+        `between` is called between passes with the tokens left to compute. It may raise to end the call, and may
+        itself read, with `cache` false.
+        """
 
     def clear_cache(self) -> None:
         """Forget every cached prefix."""
@@ -51,6 +57,11 @@ class BackendOptions:
             raise InputError(f"dtype must be one of {', '.join(DTYPES)}, not {self.dtype!r}.{hint}")
         if type(self.cache_bytes) is not int or self.cache_bytes < 0:
             raise InputError(f"cache_bytes must be a whole number, 0 or more, not {self.cache_bytes!r}.")
+
+
+def batch_tokens(backend: Backend) -> int:
+    """Return how many tokens to gather for one call. More would gain no speed."""
+    return 2048 if backend.name == "cpu" else 16_384
 
 
 def open_backend(checkpoint: Checkpoint, options: BackendOptions) -> Backend:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from nimble_core.backend import Reading
+from nimble_core.backend import Between, Reading
 from nimble_core.cache import PrefixCache
 from nimble_core.errors import ModelError
 from nimble_core.tree import Node, Readout, State, Tokens
@@ -37,14 +37,14 @@ class TreeBackend:
     def __init__(self, runner: Runner, name: str, dtype: str, cache_bytes: int) -> None:
         self.runner, self.name, self.dtype = runner, name, dtype
         self.cache = PrefixCache(cache_bytes)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
-    def read(self, readouts: Sequence[Readout], *, cache: bool = True) -> list[Reading]:
+    def read(self, readouts: Sequence[Readout], *, cache: bool = True, between: Between | None = None) -> list[Reading]:
         with self._lock:
             store = self.cache if cache else PrefixCache(0)
             used = store.grow(readouts)
             try:
-                return self._read(readouts, used, keep=store.budget > 0)
+                return self._read(readouts, used, store.budget > 0, between)
             finally:
                 store.settle(used)
 
@@ -52,7 +52,9 @@ class TreeBackend:
         with self._lock:
             self.cache.clear()
 
-    def _read(self, readouts: Sequence[Readout], used: list[Node], keep: bool) -> list[Reading]:
+    def _read(
+        self, readouts: Sequence[Readout], used: list[Node], keep: bool, between: Between | None
+    ) -> list[Reading]:
         """Compute what `used` lacks. Nodes cut to fit a pass are added to `used`."""
         todo = _uncomputed(used)
         counts = _token_counts(used, set(todo))
@@ -61,7 +63,7 @@ class TreeBackend:
         todo = _shorten(todo, used, limit)
         waiting = Counter(node.parent for node in todo)  # children yet to be computed
         held: list[Node] = []  # nodes with state that serves this call alone
-        done = 0
+        done, left = 0, sum(len(node.tokens) for node in todo)
         while done < len(todo):
             nodes = _fill(todo, done, limit)
             inside = Counter(node.parent for node in nodes)
@@ -86,6 +88,9 @@ class TreeBackend:
             done += len(nodes)
             held += [node for node in saves if not (keep and node.reusable)]
             held = _release(held, set(todo[done].ancestors()) if done < len(todo) else set())
+            left -= sum(len(node.tokens) for node in nodes)
+            if between and left:
+                between(left)
         return [Reading(logits[index], *counts[index]) for index in range(len(readouts))]
 
 

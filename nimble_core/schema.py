@@ -42,20 +42,24 @@ class Question:
 
 def read_schema(path: str | PathLike[str]) -> Schema:
     """Read a schema from a JSON file."""
-
-    def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if (key := _repeated([key for key, _ in pairs])) is not None:
-            raise SchemaError(f"Schema file {path}: the key {key!r} appears twice. Rename or remove one.")
-        return dict(pairs)
-
     try:
-        schema: Schema = json.loads(Path(path).read_bytes(), object_pairs_hook=distinct)
+        schema: Schema = json.loads(Path(path).read_bytes(), object_pairs_hook=distinct_keys)
+    except SchemaError as error:
+        raise SchemaError(f"Schema file {path}: {error}") from None
     except OSError as error:
         raise SchemaError(f"Cannot read the schema file {path}: {error.strerror}.") from None
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise SchemaError(f"Schema file {path} is not valid JSON in UTF-8: {error}.") from None
     parse_schema(schema)
     return schema
+
+
+def distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A hook for `json.loads`, which by itself would drop all but the last of a repeated field or choice."""
+    box = dict(pairs)
+    if len(box) < len(pairs):
+        raise SchemaError(f"the key {_repeated([key for key, _ in pairs])!r} appears twice. Rename or remove one.")
+    return box
 
 
 def parse_schema(schema: object) -> tuple[Question, ...]:

@@ -11,7 +11,7 @@ from numbers import Integral
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
-from nimble_core.backend import BackendOptions, Reading, open_backend
+from nimble_core.backend import BackendOptions, Reading, batch_tokens, open_backend
 from nimble_core.checkpoint import CALIBRATION, DEFAULT_MODEL, open_checkpoint
 from nimble_core.codes import choice_logits
 from nimble_core.decisions import decide
@@ -31,10 +31,7 @@ Result = dict[str, Any]
 MODES = ("parallel", "cached_serial", "independent")
 DEFAULT_CACHE_BYTES = 512 * 2**20
 
-# `score_many` reads ahead until it has this many tokens to compute, or this many texts.
-_BATCH_TOKENS = {"cpu": 2048}
-_ACCELERATOR_BATCH_TOKENS = 16_384
-_BATCH_TEXTS = 256
+_BATCH_TEXTS = 256  # the most that `score_many` reads ahead
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,7 +187,7 @@ class ParallelScorer:
         return tuple(map(int, values))
 
     def _stream(self, texts: Iterator[Text], compiled: CompiledSchema) -> Iterator[Result]:
-        budget = _BATCH_TOKENS.get(self.backend.name, _ACCELERATOR_BATCH_TOKENS)
+        budget = batch_tokens(self.backend)
         endings = sum(len(field.ending) + len(field.forks) for field in compiled.fields)
         while True:
             started = time.perf_counter()

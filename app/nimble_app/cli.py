@@ -11,6 +11,7 @@ from nimble_app.curate import curate, replay, verify_dataset
 from nimble_app.evaluate import evaluate
 from nimble_app.merge import merge_adapter
 from nimble_app.score import score
+from nimble_app.serve import serve
 from nimble_app.train import train
 from nimble_core import NimbleError
 
@@ -28,6 +29,7 @@ app.command()(merge_adapter)
 app.command()(curate)
 app.command()(replay)
 app.command()(verify_dataset)
+app.command()(serve)
 app.command()(bench)
 
 

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 from nimble_backends.lora import read_patches
 from nimble_backends.tensor_files import plain_name
 from nimble_backends.torch.weights import patched
-from nimble_core.backend import Reading
+from nimble_core.backend import Between, Reading
 from nimble_core.checkpoint import Checkpoint
 from nimble_core.errors import ModelError, first_line
 from nimble_core.tree import Readout
@@ -69,13 +69,16 @@ class PlainBackend:
         self._lock = threading.Lock()
 
     @torch.inference_mode()
-    def read(self, readouts: Sequence[Readout], *, cache: bool = True) -> list[Reading]:
-        readings = []
+    def read(self, readouts: Sequence[Readout], *, cache: bool = True, between: Between | None = None) -> list[Reading]:
+        readings, left = [], sum(map(len, readouts))
         for readout in readouts:
             with self._lock:
                 self.head.candidates = list(readout.candidates)
                 logits = self.model(torch.tensor([readout.tokens], device=self.device), use_cache=False).logits
             readings.append(Reading(logits[0, -1, list(readout.candidates)].tolist(), len(readout)))
+            left -= len(readout)
+            if between and left:
+                between(left)
         return readings
 
     def clear_cache(self) -> None:
