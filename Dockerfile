@@ -1,5 +1,5 @@
 # docs/serving.md says how to run it. This file has not been built.
-FROM python:3.11-slim
+FROM python:3.15-slim
 
 # Triton compiles a GPU's kernels with a C compiler.
 RUN apt-get update \

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
+
+from pydantic import BaseModel
 
 from nimble_core.errors import InputError
 from nimble_core.schema import schema_of
 from nimble_curation.edits import MOST_WORDS, changed_words
 from nimble_curation.rules import STATES, Rule, Rulebook, State, check_rules
-from nimble_curation.shapes import Checked, checked, fingerprint
+from nimble_curation.shapes import checked, fingerprint
 from nimble_curation.sources import FIELD, Source
 from nimble_curation.steps import Inputs, Judgement, Judgements, WrittenPair, WrittenRules
 
 Row = dict[str, Any]
-Option = TypeVar("Option")
 
 _PAIRS_A_RULEBOOK = 10  # a model's rules may be faulty, so they are written anew this often
 
@@ -97,14 +98,14 @@ class Attempt:
         question = self.source.question
         return {"question": question.description, "answers": [choice.label for choice in question.choices]}
 
-    def _reply(self, step: str, shape: type[Checked], **inputs: Any) -> Checked:
+    def _reply[Checked: BaseModel](self, step: str, shape: type[Checked], **inputs: Any) -> Checked:
         reply = self.ask(step, {"source": {"id": self.source.file.id, "sha256": self.stamp}} | inputs)
         try:
             return checked(shape, reply)
         except InputError as error:
             raise Rejection(f"a reply to {step} is malformed", str(error)) from None
 
-    def _pick(self, what: str, options: Sequence[Option]) -> Option:
+    def _pick[Option](self, what: str, options: Sequence[Option]) -> Option:
         """Choose by a digest, which unlike a random generator is the same in every version of Python."""
         return options[int(fingerprint([self.seed, self.name, what]), 16) % len(options)]
 

@@ -2,21 +2,20 @@
 
 import hashlib
 import json
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from nimble_core.errors import InputError
 
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Checked = TypeVar("Checked", bound=BaseModel)
 
 
 class Shape(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-def checked(shape: type[Checked], content: Any) -> Checked:
+def checked[Checked: BaseModel](shape: type[Checked], content: Any) -> Checked:
     try:
         return shape.model_validate(content)
     except ValidationError as error:

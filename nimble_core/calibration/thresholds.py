@@ -77,5 +77,5 @@ def conformal_bound(values: np.ndarray, share: float) -> float:
 def _candidates(answers: Answers) -> np.ndarray:
     """Return thresholds from high to low, about evenly spaced in the share that they accept. The last accepts all."""
     familiar = answers.probability[answers.probability >= 0]
-    steps = np.quantile(familiar, np.linspace(0, 1, _STEPS + 1)) if len(familiar) else []
+    steps = np.quantile(familiar, np.linspace(0, 1, _STEPS + 1)) if len(familiar) else np.empty(0)
     return np.unique([0.0, *steps])[::-1]

@@ -4,16 +4,13 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nimble_core.errors import InputError, NimbleError
 from nimble_core.schema import Question
 from nimble_core.tables.names import fold
-
-Row = TypeVar("Row")
-Done = TypeVar("Done")
 
 _MOST_FAULTS = 1000
 
@@ -62,7 +59,7 @@ def where(example: Example) -> str:
     return example.where
 
 
-def check_rows(rows: Iterable[Row], check: Callable[[Row], Done], where: Callable[[Row], str]) -> list[Done]:
+def check_rows[Row, Done](rows: Iterable[Row], check: Callable[[Row], Done], where: Callable[[Row], str]) -> list[Done]:
     """Apply `check` to each row. If any is bad, explain the first and point to the others."""
     done, places, cause = [], [], ""
     for row in rows:

@@ -9,11 +9,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from compression import zstd
 from server_tools import EXACT, NOUL, asking, metric, packed, serving
 from tiny_data import tickets
 
 from nimble_app.server import Server, Settings
-from nimble_app.server.bodies import zstd
 from nimble_core import InputError
 
 JSON = {"content-type": "application/json"}

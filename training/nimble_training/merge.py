@@ -103,7 +103,7 @@ def _write_weights(
     """Write shards small enough that memory stays well under the model's size. Tell whether the head was untied."""
     sources = {stored.name: (name, name) for name, stored in weights.stored.items()}  # file's name -> own, and tied to
     embedding = embedding_name(weights.stored)
-    untied = tied and not weights.patches.keys().isdisjoint((embedding, HEAD))
+    untied = tied and (embedding in weights.patches or HEAD in weights.patches)
     if untied and embedding and HEAD not in weights.stored:
         wrapper = "language_model." if weights.stored[embedding].name.startswith("language_model.") else ""
         sources[wrapper + HEAD] = (HEAD, embedding)

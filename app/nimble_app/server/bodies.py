@@ -4,21 +4,16 @@ import gzip
 import io
 import json
 import math
-import sys
 import zlib
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from compression import zstd
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
 from nimble_app.server.errors import ApiError, invalid
 from nimble_core.schema import distinct_keys
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 _DECODERS: dict[str, Callable[[io.BytesIO], Any]] = {"identity": lambda raw: raw, "gzip": gzip.open, "zstd": zstd.open}
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, TypeVar
+from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 
@@ -16,8 +16,6 @@ from nimble_app.server.metrics import Metrics
 from nimble_app.server.worker import QueuedBackend, Worker
 from nimble_core import ParallelScorer
 from nimble_core.errors import did_you_mean
-
-T = TypeVar("T")
 
 _HOSTED_PREFIX = "jev-"  # of the hosted service's models, which all mean the first one here
 
@@ -62,7 +60,7 @@ class Engine:
         hint = did_you_mean(name[:200], self.models)
         raise ApiError(404, f"There is no model {name[:200]!r}. This server has {', '.join(self.models)}.{hint}")
 
-    async def run(self, request: Request, model: str | None, work: Callable[[ParallelScorer], T]) -> T:
+    async def run[T](self, request: Request, model: str | None, work: Callable[[ParallelScorer], T]) -> T:
         """Call `work` in a thread, with a scorer that shares its passes and that stops if the client goes."""
         scorer, abandoned = copy.copy(self.find(model).scorer), threading.Event()
         if self.in_hand >= self.queue:

@@ -5,12 +5,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from nimble_core.backend import Backend, Between, Reading, batch_tokens
 from nimble_core.tree import Readout
-
-T = TypeVar("T")
 
 
 class WorkerStoppedError(RuntimeError):
@@ -46,7 +44,7 @@ class Worker:
     def waiting(self) -> int:
         return len(self._calls)
 
-    def do(self, chore: Callable[[], T]) -> T:
+    def do[T](self, chore: Callable[[], T]) -> T:
         """Run `chore` between batches, and wait for it."""
         future: Future[T] = Future()
         return self._wait(future, lambda: self._chores.append((chore, future)))
@@ -60,7 +58,7 @@ class Worker:
             self._changed.notify()
         self._thread.join()
 
-    def _wait(self, future: Future[T], enqueue: Callable[[], None]) -> T:
+    def _wait[T](self, future: Future[T], enqueue: Callable[[], None]) -> T:
         with self._changed:
             if not self.alive:
                 raise WorkerStoppedError

@@ -3,14 +3,11 @@
 import functools
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 @functools.cache
@@ -18,7 +15,7 @@ def has_triton() -> bool:
     return find_spec("triton") is not None
 
 
-def fused(function: Callable[P, R]) -> Callable[P, R]:
+def fused[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile `function` when it is first given bfloat16 on a GPU. On a CPU compiling gains nothing."""
     compiled = functools.cache(lambda: torch.compile(function))
 
