@@ -63,6 +63,9 @@ class CompiledSchema:
         else:
             codes = [choice_words(form.wording, question) for question in questions]
         script = write_script(form, questions, codes)
+        self._refuse_huge(script.opening + script.bridge, "The schema")
+        for question, ending in zip(questions, script.endings, strict=True):
+            self._refuse_huge(ending, f"Field {question.name!r}")
         before = tokenizer.frame(script.system, chat)[0]
         if before.tokens:
             head, text = tokenizer.encode(before.lead) + before.tokens, before.trail
@@ -80,7 +83,7 @@ class CompiledSchema:
     def body(self, text: str, truncate: bool = False) -> Body:
         """Tokenise a text. One that would take a prompt over the limit is refused, or on request loses its end."""
         room = self.limit - self._around
-        sample = text[: max(_ALWAYS_MEASURED, self.limit * _CHARACTERS_A_TOKEN)]
+        sample = self._beginning(text)
         tokens = self._encode_body(sample)
         if len(sample) < len(text) and (truncate or len(tokens) <= room):
             sample, tokens = text, self._encode_body(text)
@@ -127,6 +130,17 @@ class CompiledSchema:
             ]
             for field in self.fields
         ]
+
+    def _beginning(self, text: str) -> str:
+        return text[: max(_ALWAYS_MEASURED, self.limit * _CHARACTERS_A_TOKEN)]
+
+    def _refuse_huge(self, words: str, owner: str) -> None:
+        sample = self._beginning(words)
+        if len(sample) < len(words) and (length := len(self._tokenizer.encode(sample))) > self.limit:
+            raise SchemaError(
+                f"{owner}: its prompt has over {length} tokens before any text; the limit is {self.limit}. "
+                "Use fewer choices or shorter descriptions."
+            )
 
     def _encode_body(self, text: str) -> Tokens:
         return self._tokenizer.encode(self._lead + self._escape(text) + self._bridge, self._anchor)

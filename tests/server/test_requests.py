@@ -57,6 +57,7 @@ def test_a_table_comes_back_with_its_answers(client, alone, schema):
         (asking(**{HALF: NOUL}), "questions", "U+D83D"),
         (asking(" "), "state", "empty"),
         (asking("word " * 9000), "state", "the limit is 8192"),
+        (asking(q={"type": "noul", "instructions": "word " * 100_000}), "questions", "'q': its prompt has over"),
         (asking() | {"assets": {"photo": {}}}, "assets", "at most 0"),
         (asking(q={"type": "box"}), "questions", "'box'"),
         (b'{"model": "m", "model": "n"}', None, "'model' appears twice"),
@@ -66,7 +67,7 @@ def test_a_table_comes_back_with_its_answers(client, alone, schema):
         (b"\xff{}", None, "not valid JSON"),
         (b"", None, "not valid JSON"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_bad_request_is_told_where_and_why(client, body, place, words):
     reply = post(client, "/v1/systemone", body)
@@ -80,6 +81,12 @@ def test_native_requests_refuse_what_they_would_ignore(client, schema):
         assert post(client, "/v1/score", {"schema": schema} | body).status_code == 422
     assert "holds no schema" in post(client, "/v1/score", {"text": "a"}).text
     assert client.post("/v1/score", content=b"{}", headers={"content-type": "text/plain"}).status_code == 415
+
+
+def test_a_text_is_cut_only_for_the_request_that_asks(client):
+    body = {"text": "word " * 9000, "schema": {"q": {"type": "boolean"}}}
+    assert post(client, "/v1/score", body | {"truncate": True}).json()["truncated"]["to_tokens"] <= 8192
+    assert post(client, "/v1/score", body).status_code == 422
 
 
 def test_the_size_limit_holds_after_decompression(tiny):

@@ -61,7 +61,7 @@ class Engine:
         raise ApiError(404, f"There is no model {name[:200]!r}. This server has {', '.join(self.models)}.{hint}")
 
     async def run[T](self, request: Request, model: str | None, work: Callable[[ParallelScorer], T]) -> T:
-        """Call `work` in a thread, with a scorer that shares its passes and that stops if the client goes."""
+        """Call `work` in a thread, on its own copy of a scorer, which shares passes and stops if the client goes."""
         scorer, abandoned = copy.copy(self.find(model).scorer), threading.Event()
         if self.in_hand >= self.queue:
             raise ApiError(529, f"The queue is full, with {self.queue} requests. Try again shortly.")

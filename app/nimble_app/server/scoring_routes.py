@@ -30,6 +30,7 @@ class _Asking(BaseModel):
 
     model: str | None = Field(None, description="Default: the server's first.")
     questions: dict[str, Any] | None = Field(None, alias="schema", description="Default: the model's own.")
+    truncate: bool = Field(False, description="Cut a text that is too long, and flag it.")
 
 
 class ScoreRequest(_Asking):
@@ -65,6 +66,7 @@ def scoring_routes(engine: Engine) -> APIRouter:
         """Return the Python result for `text`. For `texts`, return `results`, with an `error` for each bad one."""
 
         def work(scorer: ParallelScorer) -> Reply:
+            scorer.truncate = body.truncate
             if body.text is not None:
                 with blaming("text", "schema"):
                     engine.metrics.add(result := scorer.score(body.text, body.questions))
@@ -88,6 +90,7 @@ def scoring_routes(engine: Engine) -> APIRouter:
         """Return a CSV, TSV or JSONL table as CSV, with the answers added."""
 
         def work(scorer: ParallelScorer) -> Response:
+            scorer.truncate = body.truncate
             reading: dict[str, Any] = {"text_column": body.file.text_column, "encoding": body.file.encoding}
             with TemporaryDirectory(prefix="nimble-") as scratch, blaming("file", "schema"):
                 source, output = body.file.save(Path(scratch)), Path(scratch, "answers.csv")
