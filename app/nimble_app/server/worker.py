@@ -1,6 +1,7 @@
 """Continuous batching: one thread runs every model, and merges the calls that are waiting into one token tree."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
@@ -9,6 +10,9 @@ from typing import Any
 
 from nimble_core.backend import Backend, Between, Reading, batch_tokens
 from nimble_core.tree import Readout
+
+# The longest pause after a batch: as a share of the time that it took, and in seconds
+_PAUSE_SHARE, _PAUSE_SECONDS = 0.05, 0.05
 
 
 class WorkerStoppedError(RuntimeError):
@@ -26,7 +30,7 @@ class _Call:
 
 
 class Worker:
-    """Never waits for a batch to fill: a batch is whatever came while the last one ran.
+    """A batch is whatever came while the last one ran. A call that finds the worker idle runs at once.
 
     Models are also loaded here. OpenMP slows down when a second thread has a team, and MLX ties arrays to a thread.
     """
@@ -92,8 +96,20 @@ class Worker:
             except Exception as error:
                 future.set_exception(error)
         if self.alive:
-            self._run(self._take(), cache=True)
+            batch, started = self._take(), time.monotonic()
+            self._run(batch, cache=True)
+            self._pause(len(batch) + self.waiting, min(_PAUSE_SHARE * (time.monotonic() - started), _PAUSE_SECONDS))
         return self.alive
+
+    def _pause(self, expected: int, seconds: float) -> None:
+        """Give the clients that were just answered a moment to ask again, lest they split into two small batches."""
+
+        def enough() -> bool:
+            tokens = sum(call.own / batch_tokens(call.backend) for call in self._calls)
+            return len(self._calls) >= expected or tokens >= 0.5
+
+        with self._changed:
+            self._changed.wait_for(enough, seconds)
 
     def _take(self, largest: int | None = None) -> list[_Call]:
         """Remove the oldest call, and the later ones for its model that fit beside it. A long call goes alone.
