@@ -12,7 +12,7 @@ demo: $(VENV)/.$(PLATFORM)
 	$(BIN)/nimble score --model HuggingFaceTB/SmolLM2-1.7B-Instruct --schema examples/ticket.json "$$(cat examples/ticket.txt)"
 
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -38,9 +38,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.cpu $(VENV)/.cuda $(VENV)/.mlx: $(VENV)/.%: requirements/%.txt requirements/common.txt pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet -r $< --editable .
+	$(BIN)/pip install --quiet $(PIP_FLAGS) -r $< --editable .
 	touch $@
 
 $(VENV)/.dev: requirements/dev.txt $(VENV)/.$(PLATFORM)
-	$(BIN)/pip install --quiet -r $<
+	$(BIN)/pip install --quiet $(PIP_FLAGS) -r $<
 	touch $@

@@ -57,6 +57,11 @@ def router(tiny, table, tmp_path_factory):
     return folder, train(tiny("llama"), table, folder, learning_rate=5e-3, batch_size=16, **QUICK)
 
 
+def pytest_collection_modifyitems(items):
+    """Start with the real models, which are the slowest, so that no worker is left to run them alone."""
+    items.sort(key=lambda item: item.get_closest_marker("hub") is None)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch
