@@ -39,7 +39,7 @@ def find_forks(codes: Sequence[Tokens]) -> tuple[Fork, ...]:
         if len(groups) > 1:
             forks.append(Fork(codes[choices[0]][:depth], tuple(groups), members))
         stack.extend((depth + 1, group) for group in reversed(members))
-    return tuple(forks)
+    return tuple(sorted(forks, key=lambda fork: fork.path))  # not by the choices' order, which would show in rounding
 
 
 def choice_logits(forks: Sequence[Fork], rows: Sequence[list[float]], choices: int) -> list[float]:

@@ -7,17 +7,20 @@ from typing import Any
 from nimble_core.errors import ModelError, NimbleError
 from nimble_core.files import check_version, setting
 from nimble_core.layouts import PromptFormat
-from nimble_core.learned import LearnedField
-from nimble_core.schema import Question, Schema, parse_schema
+from nimble_core.learned import LearnedField, row_owners
+from nimble_core.questions import Question
+from nimble_core.schema import Schema, parse_schema
 from nimble_core.wording import Wording
 
 CONTRACT = "schema_config.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _KEYS = (
     *("format_version", "base_model", "base_revision", "layout", "codes", "wording"),
     *("max_input_tokens", "schema", "learned_tokens", "trained", "pointer"),
+    *("sort_choices", "orders", "text_share", "policy"),
 )
+_VERSION_1 = {"sort_choices": False, "text_share": 0}  # what that version implies
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +40,8 @@ class Contract:
 
 def read_contract(file: Path, content: dict[str, Any]) -> Contract:
     """Read the file in Nimble's own format."""
-    check_version(file, content, FORMAT_VERSION)
+    if check_version(file, content, FORMAT_VERSION) == 1:
+        content = _VERSION_1 | content
     words = setting(file, content, "wording", dict, {})
     slots = [slot.name for slot in fields(Wording)]
     for key in (*(content.keys() - _KEYS), *(words.keys() - slots)):
@@ -46,10 +50,16 @@ def read_contract(file: Path, content: dict[str, Any]) -> Contract:
     layout, codes = setting(file, content, "layout", str, "text-first"), setting(file, content, "codes", str, "words")
     schema = setting(file, content, "schema", dict)
     tokens = setting(file, content, "learned_tokens", dict, {})
+    showing = {
+        "sort_choices": content.get("sort_choices") is not False,
+        "orders": setting(file, content, "orders", int, 1),
+        "text_share": setting(file, content, "text_share", int | float, PromptFormat().text_share),
+        "policy": setting(file, content, "policy", str, ""),
+    }
     try:
         questions = () if schema is None and codes != "learned" else parse_schema(schema)
         learned = tuple(_learned_field(question, tokens) for question in questions) if codes == "learned" else ()
-        form = PromptFormat(layout, codes, wording, learned)
+        form = PromptFormat(layout, codes, wording, learned, **showing)
     except NimbleError as error:
         raise ModelError(f"{file}: {error}") from None
     return Contract(
@@ -73,6 +83,10 @@ def contract_json(contract: Contract) -> dict[str, Any]:
         "layout": form.layout,
         "codes": form.codes,
         "wording": asdict(form.wording),
+        "sort_choices": form.sort_choices,
+        "orders": form.orders,
+        "text_share": form.text_share,
+        "policy": form.policy or None,
         "max_input_tokens": contract.max_input_tokens,
         "schema": contract.schema,
         "learned_tokens": {field.question.name: list(field.tokens) for field in form.learned} or None,
@@ -85,6 +99,6 @@ def contract_json(contract: Contract) -> dict[str, Any]:
 def _learned_field(question: Question, tokens: dict[str, Any]) -> LearnedField:
     own = tokens.get(question.name)
     ids = [token for token in own if type(token) is int and token >= 0] if isinstance(own, list) else []
-    if ids != own or not len(ids) == len(set(ids)) == len(question.choices):
+    if ids != own or not len(ids) == len(set(ids)) == len(row_owners(question)):
         raise ModelError(f"learned_tokens must give field {question.name!r} a token id of its own for each choice.")
     return LearnedField(question, tuple(ids))

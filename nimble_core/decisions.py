@@ -1,4 +1,4 @@
-"""From a field's logits to its answer and probabilities."""
+"""From a question's logits to its answer and probabilities."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,9 @@ from typing import Any
 
 from nimble_core.codes import log_softmax
 from nimble_core.errors import ModelError
-from nimble_core.schema import Question
+from nimble_core.questions import Question
+
+_SURE_LEAD = 2.0  # how many times as likely as the next choice an answer must be
 
 
 def decide(
@@ -15,20 +17,32 @@ def decide(
 ) -> dict[str, Any]:
     """Return the part of a result that describes one field."""
     if not all(map(math.isfinite, logits)):
-        raise ModelError(f"Field {question.name!r}: the model gave a logit that is not finite. Check its weights.")
+        raise ModelError(f"Field {question.field!r}: the model gave a logit that is not finite. Check its weights.")
     top = max(logits)
     scaled = [(logit - top) / temperature + offset for logit, offset in zip_longest(logits, offsets, fillvalue=0.0)]
-    scores = [math.exp(step) for step in log_softmax(scaled)]
-    best = scaled.index(max(scaled))
+    best = scaled.index(highest := max(scaled))
+    if question.kind == "enum" and scaled.count(highest) > 1:  # so that not even a tie goes by the order
+        best = min((choice.key, place) for place, choice in enumerate(question.choices) if scaled[place] == highest)[1]
+    return describe(question, logits, [math.exp(step) for step in log_softmax(scaled)], best)
+
+
+def describe(question: Question, logits: list[float], scores: list[float], chosen: int) -> dict[str, Any]:
     keys = [choice.key for choice in question.choices]
     answer = {
-        "value": question.choices[best].value,
-        "probability": scores[best],
+        "value": question.choices[chosen].value,
+        "probability": scores[chosen],
         "scores": dict(zip(keys, scores, strict=True)),
         "logits": dict(zip(keys, logits, strict=True)),
     }
     if question.kind == "score":
-        expected = math.fsum(level * score for level, score in enumerate(scores))
-        variance = math.fsum((level - expected) ** 2 * score for level, score in enumerate(scores))
+        expected = math.fsum(int(key) * score for key, score in zip(keys, scores, strict=True))
+        variance = math.fsum((int(key) - expected) ** 2 * score for key, score in zip(keys, scores, strict=True))
         answer |= {"expected": expected, "std": math.sqrt(variance)}
+    if none := question.none:
+        rival = max((score for place, score in enumerate(scores) if place != chosen), default=0.0)
+        answer |= {
+            "none_label": none.key,
+            "none_probability": scores[keys.index(none.key)],
+            "unsure": scores[chosen] < _SURE_LEAD * rival,
+        }
     return answer

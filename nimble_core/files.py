@@ -87,9 +87,10 @@ def copy_files(origin: Path, patterns: Iterable[str], folder: Path) -> None:
         shutil.copyfile(file, folder / file.name)
 
 
-def check_version(file: Path, content: dict[str, Any], known: int) -> None:
-    if (version := content.get("format_version")) != known:
-        raise ModelError(f"{file} has format_version {version!r}; this release of Nimble reads {known}.")
+def check_version(file: Path, content: dict[str, Any], newest: int) -> int:
+    if (version := content.get("format_version")) not in range(1, newest + 1):
+        raise ModelError(f"{file} has format_version {version!r}; this release of Nimble reads up to {newest}.")
+    return int(content["format_version"])
 
 
 def setting(file: Path, content: dict[str, Any], key: str, kind: Any, default: Any = None) -> Any:

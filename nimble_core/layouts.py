@@ -1,16 +1,18 @@
 """Layouts: the order in which a prompt gives the text and the questions, as strings."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 
 from nimble_core.errors import InputError, did_you_mean
-from nimble_core.learned import LearnedField, find_learned
-from nimble_core.schema import Question
+from nimble_core.learned import LearnedField
+from nimble_core.questions import Choice, Question
+from nimble_core.texts import broken_character
 from nimble_core.wording import Wording
 
 LAYOUTS = ("text-first", "schema-first", "nimble")
 CODES = ("words", "letters", "learned")
+MAX_ORDERS = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,10 @@ class PromptFormat:
     codes: str = "words"
     wording: Wording = field(default_factory=Wording)
     learned: tuple[LearnedField, ...] = ()
+    sort_choices: bool = True  # so that their order in the schema cannot matter
+    orders: int = 1  # how many orders of the choices to average over
+    text_share: float = 0.25  # of the token limit; a list of choices that would leave less for the text is left out
+    policy: str = ""
     # What Bespoke's checkpoints fix besides
     wide_system: str = ""  # the system prompt when a field has more than 26 choices
     max_choices: int | None = None
@@ -33,6 +39,14 @@ class PromptFormat:
                 raise InputError(
                     f"{name} must be one of {', '.join(known)}, not {value!r}.{did_you_mean(value, known)}"
                 )
+        if type(self.orders) is not int or not 1 <= self.orders <= MAX_ORDERS:
+            raise InputError(f"orders must be a whole number from 1 to {MAX_ORDERS}, not {self.orders!r}.")
+        if self.orders > 1 and self.layout != "text-first":
+            raise InputError(f"orders needs the text-first layout, and this is {self.layout}. Leave orders out.")
+        if not isinstance(self.policy, str):
+            raise InputError(f"The policy must be a string, not {type(self.policy).__name__}.")
+        if cause := broken_character(self.policy):
+            raise InputError(f"The policy {cause}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,22 +60,37 @@ class Script:
     escape: Callable[[str], str] = str
 
 
-def write_script(form: PromptFormat, questions: Sequence[Question], codes: Sequence[Sequence[str]]) -> Script:
-    """Word the prompts. `codes` holds, for each question, the code of each choice."""
-    if form.layout == "nimble":
-        return _nimble_script(form, questions, codes)
+def presentations(form: PromptFormat, question: Question) -> list[Question]:
+    """Return the question with its choices in each order that it is shown in: rotations, forwards and backwards."""
+    named = [choice for choice in question.choices if choice.value is not None]
+    last = [choice for choice in question.choices if choice.value is None]
+    if form.sort_choices and form.layout != "nimble" and question.kind == "enum" and not question.shuffled:
+        named.sort(key=lambda choice: (choice.label.casefold(), choice.label), reverse=True)  # yes, then no
+    is_listed = question.kind == "enum" or (question.kind == "boolean" and form.codes == "letters")
+    count = form.orders if is_listed else 1
+    starts = [turn // 2 * len(named) // -(-count // 2) for turn in range(count)]
+    orders = ((*(named[start:] + named[:start])[:: (-1) ** turn], *last) for turn, start in enumerate(starts))
+    return [replace(question, choices=choices) for choices in (dict.fromkeys(orders) if count > 1 else orders)]
+
+
+def write_script(
+    form: PromptFormat, questions: Sequence[Question], codes: Sequence[Sequence[str]], unlisted: Collection[str] = ()
+) -> Script:
+    """Word the prompts. `codes` has the code of each question's choices; `unlisted` questions do not show theirs."""
     words = form.wording
+    policy = words.policy.format(policy=form.policy.strip()) if form.policy.strip() else ""
+    if form.layout == "nimble":
+        return _nimble_script(form, questions, codes, policy)
     if form.codes == "learned":
-        names = [find_learned(form.learned, question).question.name for question in questions]
-        return Script("", words.learned_opening, "", [words.learned_marker.format(name=name) for name in names])
-    asked = [_ask(form, question, own) for question, own in zip(questions, codes, strict=True)]
+        return Script("", policy + words.learned_opening, "", [_marker(words, question) for question in questions])
+    asked = [ask(form, one, own, one.name not in unlisted) for one, own in zip(questions, codes, strict=True)]
     if form.layout == "text-first":
-        return Script(words.system, words.before_text, words.after_text, asked)
+        return Script(words.system, policy + words.before_text, words.after_text, asked)
     listed = "\n\n".join(
         words.schema_question.format(name=question.name, question=text)
         for question, text in zip(questions, asked, strict=True)
     )
-    opening = words.schema_opening.format(questions=listed) + words.before_text
+    opening = policy + words.schema_opening.format(questions=listed) + words.before_text
     markers = [words.schema_marker.format(name=question.name) for question in questions]
     return Script(words.system, opening, words.after_text, markers)
 
@@ -81,13 +110,39 @@ def choice_words(words: Wording, question: Question) -> list[str]:
     if question.kind == "boolean":
         return [words.yes if choice.value else words.no for choice in question.choices]
     labels = [choice.label for choice in question.choices]
-    spaced = [" ".join(label.replace("_", " ").split()) for label in labels]
+    spaced = [words.none if choice.value is None else spoken(choice) for choice in question.choices]
     written = [label[:1].upper() + label[1:] for label in spaced]
     return written if all(written) and len(set(written)) == len(labels) else labels
 
 
-def _ask(form: PromptFormat, question: Question, codes: Sequence[str]) -> str:
-    words = form.wording
+def spoken(choice: Choice) -> str:
+    return " ".join(choice.label.replace("_", " ").split())
+
+
+def full_description(words: Wording, question: Question) -> str:
+    """Word what a question asks. A part of a field also says which part it is."""
+    if tag := question.tag:
+        note = words.note.format(label=spoken(tag), description=tag.description) if tag.description else ""
+        return words.tag.format(description=question.description, label=spoken(tag) or tag.label) + note
+    if question.given:
+        parent, answer = question.given
+        said = {True: words.yes, False: words.no}[answer.value] if type(answer.value) is bool else spoken(answer)
+        return words.given.format(parent=parent, answer=said, description=question.description)
+    return question.description
+
+
+def _marker(words: Wording, question: Question) -> str:
+    """All the choices of a multi field are read at one marker."""
+    name = question.field
+    if question.given:
+        name = words.learned_given.format(name=name, answer=question.given[1].label)
+    return words.learned_marker.format(name=name)
+
+
+def ask(form: PromptFormat, question: Question, codes: Sequence[str], listed: bool = True) -> str:
+    words, description = form.wording, full_description(form.wording, question)
+    if not listed:
+        return words.unlisted_question.format(description=description)
     choices = list(zip(codes, choice_words(words, question), (c.description for c in question.choices), strict=True))
     if form.codes == "letters":
         lines = (
@@ -95,28 +150,32 @@ def _ask(form: PromptFormat, question: Question, codes: Sequence[str]) -> str:
             + (words.letter_note.format(description=note) if note else "")
             for code, label, note in choices
         )
-        return words.letter_question.format(description=question.description, options="\n".join(lines))
+        return words.letter_question.format(description=description, options="\n".join(lines))
     return (words.boolean_question if question.kind == "boolean" else words.question).format(
-        description=question.description,
+        description=description,
         options=words.option_separator.join(label for _, label, _ in choices),
         notes="".join(words.note.format(label=label, description=note) for _, label, note in choices if note),
     )
 
 
-def _nimble_script(form: PromptFormat, questions: Sequence[Question], codes: Sequence[Sequence[str]]) -> Script:
+def _nimble_script(
+    form: PromptFormat, questions: Sequence[Question], codes: Sequence[Sequence[str]], policy: str
+) -> Script:
     """Bespoke's layout: the text and the whole schema as one JSON object, then the name of one field."""
     fields = []
     for question, own in zip(questions, codes, strict=True):
         choices = []
         for choice, code in zip(question.choices, own, strict=True):
             # It has no score type: levels are an enum of their numbers.
-            value, note = (choice.key, choice.label) if question.kind == "score" else (choice.value, choice.description)
+            value = choice.value if question.kind == "boolean" else choice.key
+            note = choice.label if question.kind == "score" else choice.description
             choices.append({"code": code, "value": value} | ({"description": note} if note else {}))
-        fields.append({"name": question.name, "description": question.description, "choices": choices})
+        description = full_description(form.wording, question)
+        fields.append({"name": question.name, "description": description, "choices": choices})
     wide = any(len(question.choices) > 26 for question in questions)
     return Script(
         system=form.wide_system if wide else form.wording.system,
-        opening='{"context": "',
+        opening='{"context": "' + _safe_json(policy)[1:-1],
         bridge=f'", "schema": {_safe_json(fields)}}}\n\nRequested field: ',
         endings=[_safe_json(question.name) for question in questions],
         escape=lambda text: _safe_json(text)[1:-1],

@@ -4,24 +4,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nimble_core.errors import SchemaError
-from nimble_core.schema import Question
+from nimble_core.questions import Choice, Question
 from nimble_core.tree import Tokens
 
 
 @dataclass(frozen=True, slots=True)
 class LearnedField:
     question: Question
-    tokens: Tokens  # for each choice, the token whose row it owns
+    tokens: Tokens  # for each of `row_owners`, the token whose row it owns
 
-    def tokens_for(self, question: Question) -> Tokens:
-        """Return the tokens in the order in which `question`, the same one, lists the choices."""
-        by_choice = dict(zip(self.question.choices, self.tokens, strict=True))
-        return tuple(by_choice[choice] for choice in question.choices)
+    def tokens_for(self, parts: Sequence[Question]) -> list[Tokens]:
+        """Return the token of each choice, for these parts of the same question."""
+        rows = dict(zip(row_owners(self.question), self.tokens, strict=True))
+        return [(rows[None], rows[p.tag]) if p.tag else tuple(rows[choice] for choice in p.choices) for p in parts]
+
+
+def row_owners(question: Question) -> tuple[Choice | None, ...]:
+    """A multi field has one row more, which stands for "no" against each of its choices."""
+    return (*question.choices, None) if question.kind == "multi" else question.choices
 
 
 def same_question(a: Question, b: Question) -> bool:
     """Tell whether they differ at most in their names and in the order of their choices."""
-    return (a.kind, a.description) == (b.kind, b.description) and set(a.choices) == set(b.choices)
+    alike = (a.kind, a.description, a.parent is None, a.allowed) == (b.kind, b.description, b.parent is None, b.allowed)
+    return alike and set(a.choices) == set(b.choices)
 
 
 def find_learned(fields: Sequence[LearnedField], question: Question) -> LearnedField:

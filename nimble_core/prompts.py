@@ -3,17 +3,18 @@
 import hashlib
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import accumulate, chain, islice, zip_longest
 from string import ascii_uppercase
 
-from nimble_core.codes import Fork, SameCodeError, find_forks, letter_codes
+from nimble_core.codes import Fork, SameCodeError, choice_logits, find_forks, letter_codes
 from nimble_core.errors import InputError, ModelError, SchemaError
-from nimble_core.layouts import PromptFormat, choice_words, reply_around, write_script
-from nimble_core.learned import find_learned
-from nimble_core.schema import Question
+from nimble_core.layouts import PromptFormat, ask, choice_words, presentations, reply_around, write_script
+from nimble_core.learned import LearnedField, find_learned
+from nimble_core.parts import parts_of, whole_digests
+from nimble_core.questions import Question
 from nimble_core.tokenizer import AFTER_WORD, Tokenizer
 from nimble_core.tree import Readout, Tokens
 
@@ -24,10 +25,22 @@ _ALWAYS_MEASURED = 200_000
 
 @dataclass(frozen=True, slots=True)
 class Field:
+    """A part of a field (parts.py), as it is asked. Codes and forks go by the question's own order of choices."""
+
     question: Question
     codes: tuple[str, ...]
     ending: Tokens  # from after the text up to the code
     forks: tuple[Fork, ...]
+    others: tuple["Field", ...] = ()  # the same with its choices shown in other orders
+
+    @property
+    def views(self) -> tuple["Field", ...]:
+        return (self, *self.others)
+
+    def logits(self, rows: Iterator[list[float]]) -> list[float]:
+        """Take its readouts' rows, and return each choice's logit, averaged over the orders."""
+        views = [choice_logits(one.forks, list(islice(rows, len(one.forks))), len(one.codes)) for one in self.views]
+        return [sum(own) / len(views) for own in zip(*views, strict=True)] if self.others else views[0]
 
     def code_tokens(self) -> list[list[int]]:
         """Return, for each choice, the tokens that are read for it."""
@@ -45,6 +58,7 @@ class Body:
 
     tokens: Tokens
     uncut: int | None = None
+    characters: int | None = None  # those that were kept, if it was cut
 
 
 class CompiledSchema:
@@ -53,19 +67,35 @@ class CompiledSchema:
     Parts meet just before a space, where tokens do not join, so they equal the whole prompt tokenised at once.
     """
 
-    def __init__(self, tokenizer: Tokenizer, form: PromptFormat, questions: Sequence[Question], limit: int) -> None:
-        self._tokenizer, self._form, self.limit = tokenizer, form, limit
+    def __init__(
+        self, tokenizer: Tokenizer, form: PromptFormat, questions: Sequence[Question], limit: int, spare: int = 0
+    ) -> None:
+        """A prompt is worded for `limit` tokens, and may then go over that by `spare`."""
+        self._tokenizer, self._form, self.limit = tokenizer, form, limit + spare
         chat = form.codes != "learned"
         self._after = tokenizer.frame(form.wording.system, chat)[1]
-        if form.codes == "letters":
-            letters = self._letters(questions)
-            codes = [letters[: len(question.choices)] for question in questions]
+        self.questions, self.parts = questions, parts_of(questions)
+        parts = list(chain(*self.parts.values()))
+        learned: list[Tokens] = []
+        if form.codes == "learned":
+            trained = [find_learned(form.learned, question) for question in questions]
+            learned = [*chain(*map(LearnedField.tokens_for, trained, self.parts.values()))]
+            names = {question.name: field.question.name for question, field in zip(questions, trained, strict=True)}
+            views = [[replace(part, part_of=names[part.field])] for part in parts]
         else:
-            codes = [choice_words(form.wording, question) for question in questions]
-        script = write_script(form, questions, codes)
+            views = [presentations(form, part) for part in parts]
+        shown = list(chain(*views))
+        if form.codes == "letters":
+            letters = self._letters(shown)
+            codes = [letters[: len(question.choices)] for question in shown]
+        else:
+            codes = [choice_words(form.wording, question) for question in shown]
+        self._refuse_huge(form.policy, "The policy")
+        unlisted = self._too_long_to_list([own[0] for own in views], limit) if form.codes == "words" else set()
+        script = write_script(form, shown, codes, unlisted)
         self._refuse_huge(script.opening + script.bridge, "The schema")
-        for question, ending in zip(questions, script.endings, strict=True):
-            self._refuse_huge(ending, f"Field {question.name!r}")
+        for question, ending in zip(shown, script.endings, strict=True):
+            self._refuse_huge(ending, f"Field {question.field!r}")
         before = tokenizer.frame(script.system, chat)[0]
         if before.tokens:
             head, text = tokenizer.encode(before.lead) + before.tokens, before.trail
@@ -75,10 +105,15 @@ class CompiledSchema:
         self.opening = head + opening
         self._escape = script.escape
         self._bridge, carried = _cut_at_last_space(script.bridge)
-        self.fields: list[Field] = []
+        self.fields: list[Field] = []  # one for each part
         self._around = 0  # the tokens of the longest prompt, less the body
-        for question, own, ending in zip(questions, codes, script.endings, strict=True):
-            self._add_field(question, own, carried + ending)
+        written = zip(shown, codes, script.endings, strict=True)
+        for part, own, rows in zip_longest(parts, views, learned):
+            asked = []
+            for view, in_view, ending in list(islice(written, len(own)))[: 1 if part.name in unlisted else None]:
+                code_of = dict(zip((choice.key for choice in view.choices), in_view, strict=True))
+                asked.append(self._field(part, [code_of[c.key] for c in part.choices], carried + ending, rows))
+            self.fields.append(replace(asked[0], others=tuple(asked[1:])))
 
     def body(self, text: str, truncate: bool = False) -> Body:
         """Tokenise a text. One that would take a prompt over the limit is refused, or on request loses its end."""
@@ -105,34 +140,65 @@ class CompiledSchema:
         kept = bisect_right(range(1, upper), room, key=size)
         if not text[:kept].strip():
             raise InputError(f"The questions leave no room for a text within the limit of {self.limit} tokens.")
-        return Body(self._encode_body(text[:kept]), uncut=length)
+        return Body(self._encode_body(text[:kept]), uncut=length, characters=kept)
 
     @cached_property
     def digests(self) -> list[str]:
-        """For each field, a digest of all that the model is shown but the text. Stored calibrations go by it."""
+        """For each part, a digest of all that the model is shown but the text. Stored calibrations go by it."""
         shared = hashlib.sha256(ascii((self.opening, self._lead, self._bridge)).encode()).hexdigest()
         digests = []
         for field in self.fields:
             codes = sorted(zip((choice.key for choice in field.question.choices), field.code_tokens(), strict=True))
-            own = (shared, field.question.kind, field.ending, sorted(fork.path for fork in field.forks), codes)
+            paths, others = [fork.path for fork in field.forks], (other.ending for other in field.others)
+            own = (shared, field.question.kind, field.ending, paths, codes, *others)
             digests.append(hashlib.sha256(ascii(own).encode()).hexdigest()[:16])
         return digests
+
+    @cached_property
+    def field_digests(self) -> dict[str, str]:
+        """The same for each field, over all the parts that have a say in its answer."""
+        digests = iter(self.digests)
+        return whole_digests(
+            self.questions, {name: list(islice(digests, len(own))) for name, own in self.parts.items()}
+        )
+
+    @cached_property
+    def question_tokens(self) -> int:
+        """About how many tokens a text takes besides its own."""
+        views = [view for field in self.fields for view in field.views]
+        return sum(map(len, {view.ending for view in views})) + sum(len(view.forks) for view in views)
 
     def longest_prompt(self, body: Body) -> int:
         return self._around + len(body.tokens)
 
     def readouts(self, body: Body, *, reuse_text: bool = True) -> list[list[Readout]]:
-        """Return each field's readouts. `reuse_text` says that a later call may ask about the same text."""
+        """Return each part's readouts. `reuse_text` says that a later call may ask about the same text."""
         return [
             [
-                Readout((self.opening, body.tokens, field.ending, fork.path), fork.candidates, 2 if reuse_text else 1)
-                for fork in field.forks
+                Readout((self.opening, body.tokens, view.ending, fork.path), fork.candidates, 2 if reuse_text else 1)
+                for view in field.views
+                for fork in view.forks
             ]
             for field in self.fields
         ]
 
     def _beginning(self, text: str) -> str:
         return text[: max(_ALWAYS_MEASURED, self.limit * _CHARACTERS_A_TOKEN)]
+
+    def _too_long_to_list(self, questions: Sequence[Question], limit: int) -> set[str]:
+        """Name the questions whose choices would crowd the text out. That depends on the schema alone."""
+        form = self._form
+        room = limit * (1 - form.text_share) - len(self._tokenizer.encode(form.policy))
+        asked = {one.name: ask(form, one, choice_words(form.wording, one)) for one in questions if one.kind == "enum"}
+        if sum(len(words.encode()) for words in asked.values()) <= room:  # no token is shorter than a byte
+            return set()
+        sizes = {name: len(self._tokenizer.encode(self._beginning(words))) for name, words in asked.items()}
+        if form.layout == "text-first":
+            return {name for name, size in sizes.items() if size > room}
+        names = sorted(sizes, key=sizes.__getitem__)
+        return {
+            name for name, total in zip(names, accumulate(map(sizes.__getitem__, names)), strict=True) if total > room
+        }
 
     def _refuse_huge(self, words: str, owner: str) -> None:
         sample = self._beginning(words)
@@ -145,10 +211,10 @@ class CompiledSchema:
     def _encode_body(self, text: str) -> Tokens:
         return self._tokenizer.encode(self._lead + self._escape(text) + self._bridge, self._anchor)
 
-    def _add_field(self, question: Question, codes: Sequence[str], ending: str) -> None:
-        if self._form.codes == "learned":
+    def _field(self, question: Question, codes: Sequence[str], ending: str, learned: Tokens | None) -> Field:
+        if learned:
             tokens = self._tokenizer.encode(ending, AFTER_WORD)
-            encoded: list[Tokens] = [(row,) for row in find_learned(self._form.learned, question).tokens_for(question)]
+            encoded: list[Tokens] = [(row,) for row in learned]
         else:
             reply, reply_end = reply_around(self._form, question)
             tokens, lead, anchor = self._up_to_code(ending, reply)
@@ -160,16 +226,16 @@ class CompiledSchema:
         except SameCodeError as error:
             first, second = (question.choices[index].label for index in error.args)
             raise SchemaError(
-                f"Field {question.name!r}: this model's tokenizer cannot tell {first!r} from {second!r}. Rename one."
+                f"Field {question.field!r}: this model's tokenizer cannot tell {first!r} from {second!r}. Rename one."
             ) from None
         self._check_room(question, len(tokens) + max((len(fork.path) for fork in forks), default=0))
-        self.fields.append(Field(question, tuple(codes), tokens, forks))
+        return Field(question, tuple(codes), tokens, forks)
 
     def _check_room(self, question: Question, tail: int) -> None:
         self._around = max(self._around, len(self.opening) + tail)
         if self._around >= self.limit:
             raise SchemaError(
-                f"Field {question.name!r}: its prompt has {self._around} tokens before any text; the limit is "
+                f"Field {question.field!r}: its prompt has {self._around} tokens before any text; the limit is "
                 f"{self.limit}. Use fewer choices or shorter descriptions, or raise max_input_tokens."
             )
 
@@ -192,7 +258,7 @@ class CompiledSchema:
         count = len(widest.choices)
         if form.max_choices is not None and count > form.max_choices:
             raise SchemaError(
-                f"Field {widest.name!r}: it has {count} choices; this checkpoint's limit is {form.max_choices}. "
+                f"Field {widest.field!r}: it has {count} choices; this checkpoint's limit is {form.max_choices}. "
                 "Split the field."
             )
         _, lead, anchor = self._up_to_code(" a", reply_around(form, widest)[0])

@@ -1,43 +1,40 @@
 """Schemas: a flat mapping of field names to questions, checked once."""
 
 import json
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+from nimble_core.dependencies import parents_first, with_allowed
 from nimble_core.errors import SchemaError, did_you_mean
+from nimble_core.json_schema import native_schema
+from nimble_core.questions import NONE_KEY, Choice, Question, Value, value_key
 from nimble_core.texts import broken_character
 
 MAX_FIELDS = 1024
 MAX_CHOICES = 10_000
 
+
+class Described(Protocol):
+    """A Pydantic model."""
+
+    @classmethod
+    def model_json_schema(cls) -> dict[str, Any]: ...
+
+
 Schema = Mapping[str, Any]
-Value = str | bool | int
+AnySchema = Schema | type[Described]
 
 _KEYS = {
-    "enum": ("type", "description", "choices", "choice_descriptions"),
-    "boolean": ("type", "description", "choices", "choice_descriptions"),
-    "score": ("type", "description", "levels"),
+    "enum": ("type", "description", "choices", "choice_descriptions", "values", "allow_none", "depends_on", "allowed"),
+    "boolean": ("type", "description", "choices", "choice_descriptions", "depends_on", "allowed"),
+    "score": ("type", "description", "levels", "depends_on", "allowed"),
+    "multi": ("type", "description", "choices", "choice_descriptions", "values"),
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Choice:
-    key: str  # names it in `scores` and `logits`
-    value: Value  # stands in `output`
-    label: str  # its own words: an enum's choice, a score's level, or a boolean's key
-    description: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Question:
-    name: str
-    kind: str
-    description: str
-    choices: tuple[Choice, ...]
 
 
 def read_schema(path: str | PathLike[str]) -> Schema:
@@ -63,7 +60,8 @@ def distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse_schema(schema: object) -> tuple[Question, ...]:
-    """Check a schema and return its questions."""
+    """Check a schema, a flat JSON Schema or a Pydantic model, and return its questions."""
+    schema = native_schema(schema)
     if not isinstance(schema, Mapping) or not schema:
         raise SchemaError(
             'A schema maps one or more field names to questions, as in {"urgent": {"type": "boolean", '
@@ -71,13 +69,24 @@ def parse_schema(schema: object) -> tuple[Question, ...]:
         )
     if len(schema) > MAX_FIELDS:
         raise SchemaError(f"The schema has {len(schema)} fields; the limit is {MAX_FIELDS}. Split it.")
-    questions = []
+    questions = {}
     for name, spec in schema.items():
-        try:
-            questions.append(_question(_words(name, "the name"), spec))
-        except SchemaError as error:
-            raise SchemaError(f"Field {name!r}: {error}") from None
-    return tuple(questions)
+        with _in_field(name):
+            questions[name] = _question(_words(name, "the name"), spec)
+    if any(question.parent for question in questions.values()):
+        for name in parents_first({name: question.parent for name, question in questions.items()}):
+            if parent := questions[name].parent:
+                with _in_field(name):
+                    questions[name] = with_allowed(questions[name], questions[parent], schema[name].get("allowed"))
+    return tuple(questions.values())
+
+
+@contextmanager
+def _in_field(name: object) -> Iterator[None]:
+    try:
+        yield
+    except SchemaError as error:
+        raise SchemaError(f"Field {name!r}: {error}") from None
 
 
 def schema_of(questions: Iterable[Question]) -> dict[str, Any]:
@@ -90,8 +99,20 @@ def schema_of(questions: Iterable[Question]) -> dict[str, Any]:
             spec["description"] = question.description
         if question.kind == "score":
             spec["levels"] = [choice.label for choice in question.choices]
-        elif question.kind == "enum" or question.choices[0].value:
-            spec["choices"] = [choice.value for choice in question.choices]
+        elif question.kind != "boolean":
+            named = [choice for choice in question.choices if choice.value is not None]
+            spec["choices"] = [choice.key for choice in named]
+            if any(choice.value != choice.key for choice in named):
+                spec["values"] = [choice.value for choice in named]
+        elif question.choices[0].value:
+            spec["choices"] = [True, False]
+        none = question.none and question.none.key
+        if none and all(none in own for _, own in question.allowed):
+            spec["allow_none"] = none == NONE_KEY or none
+        if question.parent:
+            spec["depends_on"] = question.parent
+        if question.allowed:
+            spec["allowed"] = {key: [one for one in own if one != none] for key, own in question.allowed}
         if notes := {choice.key: choice.description for choice in question.choices if choice.description}:
             spec["choice_descriptions"] = notes
     return schema
@@ -109,19 +130,36 @@ def _question(name: str, spec: object) -> Question:
             known = _KEYS[kind]
             raise SchemaError(f"type {kind} has no key {key!r}. It takes {', '.join(known)}.{did_you_mean(key, known)}")
     description = name if spec.get("description") is None else _words(spec["description"], "description")
+    parent = None if spec.get("depends_on") is None else _words(spec["depends_on"], "depends_on")
+    if parent is None and spec.get("allowed") is not None:
+        raise SchemaError("allowed needs depends_on. Name the field whose choices it maps.")
+    return Question(name, kind, description, _choices(kind, spec), parent)
+
+
+def _choices(kind: str, spec: Mapping[str, Any]) -> tuple[Choice, ...]:
     if kind == "score":
-        levels = _labels(spec.get("levels"), "levels", least=2)
-        return Question(name, kind, description, tuple(Choice(str(i), i, level) for i, level in enumerate(levels)))
+        return tuple(Choice(str(i), i, level) for i, level in enumerate(_labels(spec.get("levels"), "levels", least=2)))
     listed = spec.get("choices")
-    values: Sequence[Value] = _labels(listed, "choices", least=1) if kind == "enum" else _booleans(listed)
-    keys = [value_key(value) for value in values]
-    notes = _choice_descriptions(spec.get("choice_descriptions"), keys)
-    choices = tuple(Choice(key, value, key, notes.get(key)) for key, value in zip(keys, values, strict=True))
-    return Question(name, kind, description, choices)
+    keys = list(map(value_key, _booleans(listed))) if kind == "boolean" else _labels(listed, "choices", least=1)
+    values = _booleans(listed) if kind == "boolean" else _values(spec.get("values"), keys)
+    by_key = dict(zip(keys, values, strict=True))
+    if (none := spec.get("allow_none")) not in (None, False):
+        key = NONE_KEY if none is True else _words(none, "allow_none, unless it is true or false,")
+        if key in by_key:
+            raise SchemaError(f"{key!r} is both a choice and the name of none. Give allow_none another name.")
+        by_key[key] = None
+    notes = _choice_descriptions(spec.get("choice_descriptions"), list(by_key))
+    return tuple(Choice(key, value, key, notes.get(key)) for key, value in by_key.items())
 
 
-def value_key(value: object) -> str:
-    return json.dumps(value) if isinstance(value, bool) else str(value)
+def _values(values: object, keys: list[str]) -> Sequence[Value]:
+    if values is None:
+        return keys
+    listed = values if isinstance(values, list | tuple) else ()
+    plain = {one for one in listed if isinstance(one, str | int) or (isinstance(one, float) and math.isfinite(one))}
+    if not len(plain) == len(listed) == len(keys):
+        raise SchemaError("values must give each choice a string, number or boolean of its own.")
+    return listed
 
 
 def _words(text: object, what: str) -> str:

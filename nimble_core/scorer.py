@@ -1,29 +1,36 @@
 """The public scorer: a text and a schema in, typed answers with probabilities out."""
 
+import copy
 import hashlib
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, islice
 from numbers import Integral
 from os import PathLike, fspath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from nimble_core.backend import BackendOptions, Reading, batch_tokens, open_backend
 from nimble_core.checkpoint import CALIBRATION, DEFAULT_MODEL, open_checkpoint
-from nimble_core.codes import choice_logits
+from nimble_core.combining import combine
 from nimble_core.decisions import decide
 from nimble_core.errors import InputError, SchemaError
-from nimble_core.prompts import Body, CompiledSchema, Field
-from nimble_core.schema import Question, Schema, parse_schema
+from nimble_core.evidence import find_evidence, sentence_count
+from nimble_core.prompts import CompiledSchema, Field
+from nimble_core.questions import Question
+from nimble_core.requests import Request, make_request
+from nimble_core.schema import AnySchema, parse_schema
 from nimble_core.settings import byte_count, positive_whole, prompt_format, temperature_for, token_limit
-from nimble_core.texts import Text, as_string
+from nimble_core.texts import Text
 from nimble_core.tokenizer import Tokenizer
 from nimble_core.tree import Readout, Tokens, common_length
+from nimble_core.typed import Decision, as_decision
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from nimble_core.calibration.applying import Calibrator
 
 Result = dict[str, Any]
@@ -34,6 +41,15 @@ DEFAULT_CACHE_BYTES = 512 * 2**20
 _BATCH_TEXTS = 256  # the most that `score_many` reads ahead
 
 
+class Asking(TypedDict, total=False):
+    """The options that a scorer has, and that one call may change. None changes nothing."""
+
+    policy: str | None
+    orders: int | None
+    evidence: bool | int | None
+    truncate: bool | None
+
+
 @dataclass(frozen=True, slots=True)
 class Prompt:
     """One readout: the logits of `candidate_ids` after `token_ids`."""
@@ -41,13 +57,6 @@ class Prompt:
     field: str
     token_ids: Tokens
     candidate_ids: Tokens
-
-
-@dataclass(frozen=True, slots=True)
-class _Request:
-    text: Text
-    body: Body
-    readouts: list[list[Readout]]  # by field
 
 
 class ParallelScorer:
@@ -67,10 +76,10 @@ class ParallelScorer:
         *,
         base: str | PathLike[str] | None = None,
         layout: str | None = None,
-        truncate: bool = False,
         calibrated: bool = True,
         allow_uncalibrated: bool = False,
         max_gpu_memory: str | float | None = None,
+        **asking: Unpack[Asking],
     ) -> None:
         """Load a model from a folder or the hub. docs/scoring.md describes each option."""
         options = BackendOptions(backend, dtype, cache_bytes, byte_count(max_gpu_memory, "max_gpu_memory"))
@@ -81,33 +90,52 @@ class ParallelScorer:
         self.form = prompt_format(contract, layout, codes)
         self.max_input_tokens = token_limit(self.checkpoint, max_input_tokens)
         self.temperature = temperature_for(contract, temperature, allow_uncalibrated)
-        self.truncate = truncate
+        self.truncate, self.evidence = False, 0
+        self._change(**asking)
         self.tokenizer = tokenizer = Tokenizer(self.checkpoint.tokenizer)
         self.backend = open_backend(self.checkpoint, options)
-        form, limit = self.form, self.max_input_tokens  # not through self, or a cycle would keep the weights alive
-        self._compiled = lru_cache(32)(lambda questions: CompiledSchema(tokenizer, form, questions, limit))
+        limit = self.max_input_tokens  # not through self, or a cycle would keep the weights alive
+        own = self.form
+        self._compiled = lru_cache(32)(
+            lambda questions, policy, orders: CompiledSchema(
+                tokenizer, replace(own, policy=policy, orders=orders), questions, limit
+            )
+        )
         self.calibration: Calibrator | None = None
         if calibrated and (self.checkpoint.folder / CALIBRATION).exists():
             from nimble_core.calibration import applying
 
-            self.calibration = applying.Calibrator(self, own_temperature=temperature is not None)
+            self.calibration = applying.open_calibrator(self, own_temperature=temperature is not None)
+
+    def asking(self, **asking: Unpack[Asking]) -> Self:
+        """Return a scorer with these options, on the same model and cache."""
+        other = copy.copy(self)
+        other._change(**asking)
+        return other
 
     def score(
-        self, text: Text, schema: Schema | None = None, mode: str | None = None, field_batch_size: int | None = None
+        self,
+        text: Text,
+        schema: AnySchema | None = None,
+        mode: str | None = None,
+        field_batch_size: int | None = None,
+        **asking: Unpack[Asking],
     ) -> Result:
         """Answer every question about one text.
 
         Mode `parallel` computes all fields together, or `field_batch_size` at a time. `cached_serial` takes them one
         by one. `independent` computes each whole prompt from nothing: the slow way, against which to check the others.
         """
+        if asking:
+            return self.asking(**asking).score(text, schema, mode, field_batch_size)
         started = time.perf_counter()
         mode = "parallel" if mode is None else mode
         if mode not in MODES:
             raise InputError(f"mode must be one of {', '.join(MODES)}, not {mode!r}.")
         size = None if field_batch_size is None else positive_whole(field_batch_size, "field_batch_size")
         compiled = self._compile(schema)
-        request = self._request(text, compiled, reuse_text=True)
-        fields = request.readouts
+        request = make_request(compiled, text, self.truncate, self.evidence, reuse_text=True)
+        fields = [*request.readouts, *request.shortened]
         if mode == "independent":
             calls = [[readout] for readout in chain(*fields)]
         else:
@@ -116,20 +144,36 @@ class ParallelScorer:
         readings = [reading for call in calls for reading in self.backend.read(call, cache=mode != "independent")]
         return self._result(compiled, request, readings, mode, time.perf_counter() - started)
 
-    def score_many(self, texts: Iterable[Text], schema: Schema | None = None) -> Iterator[Result]:
+    def score_many(
+        self, texts: Iterable[Text], schema: AnySchema | None = None, **asking: Unpack[Asking]
+    ) -> Iterator[Result]:
         """Yield a result for each text, in order, or `{"error": message}` for a bad one.
 
         Texts are drawn as results are consumed, enough at a time to fill a pass, so `texts` may be endless.
         """
         if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
             raise InputError("score_many takes a list or other iterable of texts. For one text, use score.")
-        return self._stream(iter(texts), self._compile(schema))
+        scorer = self.asking(**asking)
+        return scorer._stream(iter(texts), scorer._compile(schema))
 
-    def prompts(self, text: Text, schema: Schema | None = None) -> list[Prompt]:
-        """Return every readout that `score` would make, field by field."""
-        compiled = self._compile(schema)
-        by_field = zip(compiled.fields, self._request(text, compiled, reuse_text=True).readouts, strict=True)
-        return [Prompt(field.question.name, one.tokens, one.candidates) for field, own in by_field for one in own]
+    def decide[T: BaseModel](self, text: Text, model: type[T], **asking: Unpack[Asking]) -> Decision[T]:
+        """Answer the fields of a Pydantic model, and return an instance of it with its probabilities."""
+        if not hasattr(model, "model_validate_json"):
+            raise InputError("decide takes the class of a Pydantic model. For any other schema, use score.")
+        return as_decision(model, self.score(text, model, **asking))
+
+    def score_frame(self, column: Any, schema: AnySchema | None = None, **asking: Unpack[Asking]) -> Any:
+        """Answer a pandas or polars column. Return a frame of that library, with a row for each of its rows."""
+        from nimble_core.tables.frames import score_column
+
+        return score_column(self.asking(**asking), column, schema)
+
+    def prompts(self, text: Text, schema: AnySchema | None = None, **asking: Unpack[Asking]) -> list[Prompt]:
+        """Return every readout that `score` would make for the whole text, field by field."""
+        scorer = self.asking(**asking)
+        compiled = scorer._compile(schema)
+        by_part = zip(compiled.fields, make_request(compiled, text, scorer.truncate).readouts, strict=True)
+        return [Prompt(field.question.field, one.tokens, one.candidates) for field, own in by_part for one in own]
 
     def read(self, prompts: Iterable[Prompt]) -> list[list[float]]:
         """Return the raw candidate logits of each prompt."""
@@ -144,40 +188,50 @@ class ParallelScorer:
         readouts = [Readout((opening, tokens[len(opening) :]), candidates, reusable=1) for tokens, candidates in pairs]
         return [reading.logits for reading in self.backend.read(readouts)]
 
-    def questions(self, schema: Schema | None = None) -> tuple[Question, ...]:
+    def questions(self, schema: AnySchema | None = None) -> tuple[Question, ...]:
         """Check a schema, or take the checkpoint's own, and return its questions."""
         if schema is None and self.checkpoint.contract.schema is None:
             raise SchemaError(f"Model {self.model!r} holds no schema of its own. Give one.")
         return parse_schema(self.checkpoint.contract.schema if schema is None else schema)
 
-    def field_names(self, schema: Schema | None = None) -> list[str]:
-        return [field.question.name for field in self._compile(schema).fields]
+    def field_names(self, schema: AnySchema | None = None) -> list[str]:
+        return list(self._compile(schema).parts)
 
     @property
     def notes(self) -> list[str]:
-        """The keys of a field's result that say whether to act on it, if the calibration gives them."""
-        return self.calibration.stored.goals.notes if self.calibration else []
+        """The keys of a field's result that say whether to act on it, and why it is what it is."""
+        return (self.calibration.stored.goals.notes if self.calibration else []) + ["evidence"] * bool(self.evidence)
 
     def compile(self, questions: tuple[Question, ...]) -> CompiledSchema:
-        return self._compiled(questions)
+        return self._compiled(questions, self.form.policy, self.form.orders)
 
-    def fingerprint(self, schema: Schema | None = None) -> str:
+    def fingerprint(self, schema: AnySchema | None = None) -> str:
         """Return a digest of everything but the text that decides an answer."""
         model = (self.checkpoint.stamp(), self.backend.name, self.backend.dtype)
         applied = self.calibration is not None and self.calibration.fault is None
-        options = (self.form, self.max_input_tokens, self.temperature, self.truncate, applied)
+        options = (self.form, self.max_input_tokens, self.temperature, self.truncate, self.evidence, applied)
         return hashlib.sha256(ascii((model, options, self.questions(schema))).encode()).hexdigest()
 
     def clear_cache(self) -> None:
         """Forget every cached prefix."""
         self.backend.clear_cache()
 
-    def _compile(self, schema: Schema | None) -> CompiledSchema:
-        return self._compiled(self.questions(schema))
+    def _compile(self, schema: AnySchema | None) -> CompiledSchema:
+        return self.compile(self.questions(schema))
 
-    def _request(self, text: Text, compiled: CompiledSchema, reuse_text: bool) -> _Request:
-        body = compiled.body(as_string(text), self.truncate)
-        return _Request(text, body, compiled.readouts(body, reuse_text=reuse_text))
+    def _change(
+        self,
+        policy: str | None = None,
+        orders: int | None = None,
+        evidence: bool | int | None = None,
+        truncate: bool | None = None,
+    ) -> None:
+        if policy is not None:
+            self.form = replace(self.form, policy=policy)
+        if orders is not None:
+            self.form = replace(self.form, orders=orders)
+        self.evidence = self.evidence if evidence is None else sentence_count(evidence)
+        self.truncate = self.truncate if truncate is None else truncate
 
     def _ids(self, values: Sequence[int], what: str) -> Tokens:
         size = self.checkpoint.vocabulary or math.inf
@@ -188,52 +242,59 @@ class ParallelScorer:
 
     def _stream(self, texts: Iterator[Text], compiled: CompiledSchema) -> Iterator[Result]:
         budget = batch_tokens(self.backend)
-        endings = sum(len(field.ending) + len(field.forks) for field in compiled.fields)
         while True:
             started = time.perf_counter()
-            batch: list[_Request | Result] = []
+            batch: list[Request | Result] = []
             tokens = 0
             for text in islice(texts, _BATCH_TEXTS):
                 try:
-                    request = self._request(text, compiled, reuse_text=False)
+                    request = make_request(compiled, text, self.truncate, self.evidence, reuse_text=False)
                 except InputError as error:
                     batch.append({"error": str(error)})
                     continue
                 batch.append(request)
-                tokens += len(request.body.tokens) + endings
+                tokens += request.tokens
                 if tokens >= budget:
                     break
             if not batch:
                 return
             yield from self._score_batch(compiled, batch, started)
 
-    def _score_batch(self, compiled: CompiledSchema, batch: list[_Request | Result], started: float) -> list[Result]:
-        requests = [item for item in batch if isinstance(item, _Request)]
-        readings = iter(self.backend.read([one for request in requests for one in chain(*request.readouts)]))
+    def _score_batch(self, compiled: CompiledSchema, batch: list[Request | Result], started: float) -> list[Result]:
+        asked = [item.all_readouts() if isinstance(item, Request) else [] for item in batch]
+        readings = iter(self.backend.read(list(chain(*asked))))
         seconds = (time.perf_counter() - started) / len(batch)
-        count = sum(len(field.forks) for field in compiled.fields)
         return [
-            self._result(compiled, item, list(islice(readings, count)), "parallel", seconds)
-            if isinstance(item, _Request)
+            self._result(compiled, item, list(islice(readings, len(own))), "parallel", seconds)
+            if isinstance(item, Request)
             else item
-            for item in batch
+            for item, own in zip(batch, asked, strict=True)
         ]
 
     def _result(
-        self, compiled: CompiledSchema, request: _Request, readings: list[Reading], mode: str, seconds: float
+        self, compiled: CompiledSchema, request: Request, readings: list[Reading], mode: str, seconds: float
     ) -> Result:
         rows = (reading.logits for reading in readings)
         calibration, cut = self.calibration, request.body.uncut is not None
-        verdict = calibration.gate.judge(as_string(request.text), cut) if calibration else None
-        fields = {}
-        for place, (field, own) in enumerate(zip(compiled.fields, request.readouts, strict=True)):
-            question = field.question
-            logits = choice_logits(field.forks, list(islice(rows, len(own))), len(question.choices))
+        verdict = calibration.gate.judge(request.string, cut) if calibration else None
+
+        def answers() -> dict[str, Result]:
+            logits = [field.logits(rows) for field in compiled.fields]
             if calibration and verdict:
-                answer = calibration.decide(question, compiled.digests[place], logits, verdict.doubt)
-            else:
-                answer = decide(question, logits, self.temperature)
-            fields[question.name] = answer | self._prompt_facts(field, own)
+                return calibration.answers(compiled, logits, verdict.doubt)
+            parts = zip(compiled.fields, logits, strict=True)
+            return combine(compiled, [decide(field.question, own, self.temperature) for field, own in parts])
+
+        fields = answers()
+        for field, own in zip(compiled.fields, request.readouts, strict=True):
+            if field.question.part_of is None:
+                fields[field.question.name] |= self._prompt_facts(field, own)
+        without = [answers() for _ in request.sentences]
+        for question in compiled.questions if self.evidence else ():
+            answer, others = fields[question.name], [one[question.name] for one in without]
+            answer["evidence"] = find_evidence(
+                question, answer, others, request.string, request.sentences, self.evidence
+            )
         fitted = all(answer.get("calibration") == "fit" for answer in fields.values())
         result = {
             "model": self.model,

@@ -27,6 +27,13 @@ class Wording:
     boolean_reply: str = "The answer is {code}"
     yes: str = "yes"
     no: str = "no"
+    none: str = "None of these"
+    unlisted_question: str = "{description}"  # when the choices would not fit
+
+    # A policy stands before all else. The parts of a multi or dependent field have descriptions of their own.
+    policy: str = "Policy: {policy}\n\n"
+    tag: str = '{description}\nDoes "{label}" apply?'
+    given: str = '{parent} The answer is "{answer}".\n{description}'
 
     # Under letter codes, for every type
     letter_option: str = "{code}. {label}"
@@ -43,3 +50,4 @@ class Wording:
     # the opening out whole, so it has no slots.
     learned_opening: str = "Text: "
     learned_marker: str = "\n{name}:"
+    learned_given: str = "{name} if {answer}"

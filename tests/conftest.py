@@ -44,6 +44,22 @@ def schema():
 
 
 @pytest.fixture(scope="session")
+def shapes():
+    """A field of each shape that is more than one plain question."""
+    return {
+        "team": {"type": "enum", "description": "Who handles it?", "choices": ["billing", "tech"], "allow_none": True},
+        "queue": {
+            "type": "enum",
+            "description": "Which queue?",
+            "choices": ["refund", "invoice", "outage"],
+            "depends_on": "team",
+            "allowed": {"billing": ["refund", "invoice"], "tech": ["outage"]},
+        },
+        "tags": {"type": "multi", "description": "What went wrong?", "choices": ["delay", "damage"]},
+    }
+
+
+@pytest.fixture(scope="session")
 def table(tmp_path_factory):
     return write_csv(tmp_path_factory.mktemp("data") / "tickets.csv", tickets(200))
 

@@ -26,3 +26,19 @@ def write_csv(file, rows):
 
 
 QUICK = {"backend": "cpu", "dtype": "float32", "rank": 4}
+
+
+def shaped_tickets(count, seed=0):
+    """Rows for the `shapes` schema. Each label follows from one word."""
+    rng = random.Random(seed)
+    kinds = [("refund", "billing", "refund"), ("invoice", "billing", "invoice"), ("update", "tech", "outage")]
+    for number in range(count):
+        word, team, queue = rng.choice([*kinds, ("calendar", "oos", "none")])
+        late, broken = rng.random() < 0.5, rng.random() < 0.3
+        text = f"{seed}{number} {word} {'never' if late else 'today'} {'wrong' if broken else 'calm'}"
+        yield {
+            "text": text,
+            "team": team,
+            "queue": queue,
+            "tags": "; ".join(["delay"] * late + ["damage"] * broken) or "[]",
+        }

@@ -15,11 +15,14 @@ from nimble_app.options import (
     Json,
     MaxError,
     Model,
+    Orders,
+    PolicyFile,
     Revision,
     SchemaFile,
     Sheet,
     TextColumn,
     Truncate,
+    read_policy,
 )
 from nimble_app.progress import progress_bar
 from nimble_core import read_schema
@@ -50,6 +53,8 @@ def calibrate(
     backend: Backend = "auto",
     dtype: Dtype = "auto",
     codes: Codes = None,
+    orders: Orders = None,
+    policy: PolicyFile = None,
 ) -> None:
     """Make a model's probabilities honest, and find which answers are safe to act on."""
     schema = read_schema(schema_file) if schema_file else None
@@ -76,6 +81,8 @@ def calibrate(
             backend=backend,
             dtype=dtype,
             codes=codes,
+            orders=orders,
+            policy=read_policy(policy),
             truncate=truncate,
         )
     if as_json:
@@ -91,16 +98,17 @@ def calibrate(
 
 def show_calibration(calibration: "Calibration", console: Console) -> None:
     console.print(plain(f"Calibrated on {calibration.rows:,} rows."))
-    fits = list(calibration.fits)
+    fits = whole = [fit for fit in calibration.fits if fit.part_of is None]
+    in_parts = {fit.part_of for fit in calibration.fits}
     if len(fits) > _MOST_FITS:
         fits = [fit for fit in fits if fit.threshold_rows >= _NOTABLE_ROWS][:_MOST_FITS]
     for fit in fits:
         line = f"  {fit.name}: temperature {fit.temperature:.2f}" + ", with offsets" * bool(fit.offsets)
         line += "; held-out log loss {:.3f} to {:.3f}.".format(*fit.log_loss) if fit.log_loss else "."
-        console.print(plain(line), soft_wrap=True)
+        console.print(plain(f"  {fit.name}: scaled part by part." if fit.name in in_parts else line), soft_wrap=True)
         if promise := _promise(fit, calibration.goals.max_error):
             console.print(plain(f"    {promise}", "bold"), soft_wrap=True)
-    if others := len(calibration.fits) - len(fits):
+    if others := len(whole) - len(fits):
         console.print(plain(f"  Questions that are not shown: {others:,}."))
 
 

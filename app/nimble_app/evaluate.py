@@ -10,7 +10,21 @@ from rich.text import Text
 from typer import Option
 
 from nimble_app.bars import plain
-from nimble_app.options import Backend, Codes, Dtype, Encoding, Json, Revision, SchemaFile, Sheet, TextColumn, Truncate
+from nimble_app.options import (
+    Backend,
+    Codes,
+    Dtype,
+    Encoding,
+    Json,
+    Orders,
+    PolicyFile,
+    Revision,
+    SchemaFile,
+    Sheet,
+    TextColumn,
+    Truncate,
+    read_policy,
+)
 from nimble_app.progress import progress_bar
 from nimble_core import InputError, read_schema
 
@@ -35,6 +49,8 @@ def evaluate(
     backend: Backend = "auto",
     dtype: Dtype = "auto",
     codes: Codes = None,
+    orders: Orders = None,
+    policy: PolicyFile = None,
 ) -> None:
     """Measure models on labelled rows, with intervals, beside baselines and each other."""
     if redraw and (models or data):
@@ -63,6 +79,8 @@ def evaluate(
                 backend=backend,
                 dtype=dtype,
                 codes=codes,
+                orders=orders,
+                policy=read_policy(policy),
                 truncate=truncate,
             )
         )

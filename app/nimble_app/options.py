@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
+from nimble_core import InputError
+
 MODEL_PANEL, DATA_PANEL = "Model", "Tables"
 
 Model = Annotated[str, Option(help="A folder or a Hugging Face id: full weights or a PEFT LoRA adapter.")]
@@ -22,4 +24,19 @@ MaxError = Annotated[float | None, Option(help="Accept answers at no more than t
 Codes = Annotated[
     str | None, Option(help="words or letters. Default: the checkpoint's, else words.", rich_help_panel=MODEL_PANEL)
 ]
+PolicyFile = Annotated[
+    Path | None, Option("--policy", help="A text file of rules, shown before each text. Default: the checkpoint's.")
+]
+Orders = Annotated[
+    int | None, Option(help="Average over this many orders of the choices.", rich_help_panel=MODEL_PANEL)
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def read_policy(file: Path | None) -> str | None:
+    try:
+        return None if file is None else file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read the policy file {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"The policy file {file} is not in UTF-8. Save it as UTF-8.") from None

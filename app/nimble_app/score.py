@@ -18,11 +18,14 @@ from nimble_app.options import (
     Encoding,
     Json,
     Model,
+    Orders,
+    PolicyFile,
     Revision,
     SchemaFile,
     Sheet,
     TextColumn,
     Truncate,
+    read_policy,
 )
 from nimble_app.progress import progress_bar
 from nimble_core import InputError, ParallelScorer, read_schema
@@ -42,6 +45,8 @@ def score(
     text: Annotated[str | None, Argument(help="The text, or - to read it from stdin.", show_default=False)] = None,
     model: Model = DEFAULT_MODEL,
     schema_file: SchemaFile = None,
+    policy: PolicyFile = None,
+    evidence: Annotated[bool, Option("--evidence", help="Find the sentences that each answer rests on.")] = False,
     as_json: Json = False,
     source: Annotated[str | None, _table("--input", help="CSV, TSV, JSONL, Parquet or xlsx; - for stdin.")] = None,
     output: Annotated[Path | None, _table(help="In any of those formats. Default: JSONL on stdout.")] = None,
@@ -54,6 +59,7 @@ def score(
     backend: Backend = "auto",
     dtype: Dtype = "auto",
     codes: Codes = None,
+    orders: Orders = None,
     layout: Annotated[str | None, _model("text-first or schema-first. Default: the checkpoint's.")] = None,
     temperature: Annotated[float | None, _model("Divides the logits. Default: the checkpoint's, else 1.")] = None,
     max_input_tokens: Annotated[int | None, _model("Default: the checkpoint's limit, else the window.")] = None,
@@ -83,6 +89,9 @@ def score(
         base=base,
         layout=layout,
         truncate=truncate,
+        policy=read_policy(policy),
+        orders=orders,
+        evidence=evidence,
     )
     if text is not None:
         result = scorer.score(text, schema)

@@ -9,7 +9,19 @@ from rich.console import Console
 from typer import Exit, Option
 
 from nimble_app.calibrate import show_calibration
-from nimble_app.options import DATA_PANEL, MODEL_PANEL, Dtype, Encoding, Json, MaxError, Revision, Sheet, TextColumn
+from nimble_app.options import (
+    DATA_PANEL,
+    MODEL_PANEL,
+    Dtype,
+    Encoding,
+    Json,
+    MaxError,
+    PolicyFile,
+    Revision,
+    Sheet,
+    TextColumn,
+    read_policy,
+)
 from nimble_app.progress import progress_bar
 from nimble_app.train_view import show_plan, show_training
 from nimble_core import read_schema
@@ -34,6 +46,7 @@ def train(
         list[Path] | None, Option("--schema", help="One, or one for each file. Default: made from the labels.")
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --output.")] = False,
+    policy: PolicyFile = None,
     max_error: MaxError = None,
     as_json: Json = False,
     validation: Annotated[Files, _data(help="Rows that pick the best checkpoint. Default: split off.")] = None,
@@ -80,6 +93,7 @@ def train(
                 sheet=sheet,
                 revision=revision,
                 backend=backend,
+                policy=read_policy(policy),
                 max_error=max_error,
                 recipe=recipe,
                 resume=resume,

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from nimble_core.errors import InputError
 from nimble_core.labelled.records import bespoke_record
-from nimble_core.schema import parse_schema, value_key
+from nimble_core.questions import value_key
+from nimble_core.schema import parse_schema
 from nimble_core.texts import as_string
 from nimble_curation.rules import Rule, Rulebook, check_rules
 from nimble_curation.shapes import checked

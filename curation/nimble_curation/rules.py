@@ -6,7 +6,7 @@ from itertools import combinations, permutations
 from typing import Literal, NamedTuple
 
 from nimble_core.errors import InputError, did_you_mean
-from nimble_core.schema import Question, Value, value_key
+from nimble_core.questions import Question, Value, value_key
 from nimble_curation.shapes import Shape
 
 State = Literal["supported", "refuted", "unknown"]

@@ -11,7 +11,8 @@ from typing import Any, Literal
 from pydantic import Field, PositiveInt
 
 from nimble_core.errors import InputError, NimbleError, first_line
-from nimble_core.schema import Question, parse_schema
+from nimble_core.questions import Question
+from nimble_core.schema import parse_schema
 from nimble_curation.rules import Rule, Rulebook, check_rules
 from nimble_curation.shapes import Shape, Words, checked
 
@@ -70,6 +71,8 @@ class Source:
 def parse_source(content: Any) -> Source:
     file = checked(SourceFile, content)
     (question,) = parse_schema({FIELD: file.question})
+    if question.kind == "multi" or question.none:
+        raise InputError("a pair needs a question with exactly one answer. Use an enum, a boolean or a score.")
     if "description" not in file.question:
         raise InputError("the question needs a description.")
     statements = {name: fact.statement for name, fact in file.facts.items()}

@@ -8,21 +8,24 @@ from typing import Any
 
 import numpy as np
 
+from nimble_core.calibration.answered import Answered
+from nimble_core.calibration.applying import Calibrator
 from nimble_core.calibration.drift import reference_sample
 from nimble_core.calibration.fallback import fallback_key, fit_fallback
-from nimble_core.calibration.fitting import Rows, choose_fit_units, fit_question
+from nimble_core.calibration.fitting import choose_fit_units, fit_question
 from nimble_core.calibration.gate import fit_gate
 from nimble_core.calibration.goals import Goals
 from nimble_core.calibration.identity import make_probes, weights_digest
 from nimble_core.calibration.output import check_output, write_output
 from nimble_core.calibration.scaling import FEWEST_UNITS, Scaling
 from nimble_core.calibration.stored import Calibration
+from nimble_core.calibration.thresholds import best_f1_threshold
 from nimble_core.checkpoint import open_checkpoint
 from nimble_core.errors import InputError
-from nimble_core.labelled import Data, Example, Label, read_labelled, text_digest
+from nimble_core.labelled import Data, Example, read_labelled, text_digest
 from nimble_core.labelled.scoring import check_examples, score_examples
 from nimble_core.labelled.units import unit_numbers
-from nimble_core.schema import Question, Schema, parse_schema, schema_of
+from nimble_core.schema import AnySchema, parse_schema, schema_of
 from nimble_core.scorer import ParallelScorer
 from nimble_core.seen import pack_digests, read_seen
 
@@ -35,7 +38,7 @@ def calibrate(
     model: str | PathLike[str],
     data: Data,
     output: str | PathLike[str],
-    schema: Schema | None = None,
+    schema: AnySchema | None = None,
     *,
     max_error: float | None = None,
     coverage: float = 0.95,
@@ -87,33 +90,26 @@ def fit_calibration(
     gate = fit_gate(random.Random(seed).sample(texts, min(len(texts), _MOST_GATE_TEXTS)))
 
     novelties, familiar = np.empty(len(rows)), np.empty(len(rows), bool)
-    found: dict[tuple[str, str], tuple[Question, list[tuple[int, np.ndarray, Label]]]] = {}
-    questions = None
+    answers = Answered(scorer, rows)
     for done, (place, result) in enumerate(score_examples(scorer, rows), 1):
-        row = rows[place]
-        novelties[place], doubt = gate.judge(row.text, "truncated" in result)
+        novelties[place], doubt = gate.judge(rows[place].text, "truncated" in result)
         familiar[place] = doubt is None
-        if row.questions is not questions:
-            questions, prompts = row.questions, scorer.compile(row.questions).digests
-        for question, prompt in zip(row.questions, prompts, strict=True):
-            if label := row.labels.get(question.name):
-                first, answers = found.setdefault((question.name, prompt), (question, []))
-                logits = result["fields"][question.name]["logits"]
-                in_order = np.array([logits[choice.key] for choice in first.choices])
-                answers.append((place, in_order, label if question is first else label.moved(question, first)))
+        answers.add(place, result)
         on_progress(done, len(rows), "Scoring")
 
-    tables = [(question, _rows(answers, units, for_fit, familiar)) for question, answers in found.values()]
-    fallback = fit_fallback(tables, scorer.temperature, seed)
+    tables = answers.of_parts(units, for_fit, familiar)
+    fallback = fit_fallback([(table.question, table.rows) for table in tables], scorer.temperature, seed)
     fits = []
-    for (name, prompt), (question, table) in zip(found, tables, strict=True):
-        few = len(np.unique(table.units[table.for_fit])) < FEWEST_UNITS
-        given = Scaling(fallback.get(fallback_key(question), scorer.temperature)) if few else None
-        fit = fit_question(table, goals, scorer.temperature, seed, given)
-        keys = tuple(choice.key for choice in question.choices)
-        fits.append(fit.model_copy(update={"name": name, "prompt": prompt, "choices": keys}))
+    for table in tables:
+        few = len(np.unique(table.rows.units[table.rows.for_fit])) < FEWEST_UNITS
+        given = Scaling(fallback.get(fallback_key(table.question), scorer.temperature)) if few else None
+        fit = table.named(fit_question(table.rows, goals, scorer.temperature, seed, given))
+        if table.question.tag and not few:
+            own = table.rows.parts(seed)[0]
+            fit = fit.model_copy(update={"chosen_from": best_f1_threshold(fit.scores(own.logits)[:, 1], own.labels)})
+        fits.append(fit)
     one_each = np.unique(units[~for_fit], return_index=True)[1]
-    return Calibration(
+    calibration = Calibration(
         goals=goals,
         weights=weights_digest(scorer.checkpoint),
         layout=scorer.form.layout,
@@ -126,10 +122,7 @@ def fit_calibration(
         probes=make_probes(scorer),
         texts=pack_digests({digests[place] for place in places}),
     )
-
-
-def _rows(answers: list[tuple[int, np.ndarray, Label]], *by_row: np.ndarray) -> Rows:
-    places, logits, labels = zip(*answers, strict=True)
-    shares = np.array([label.shares(len(logits[0])) for label in labels])
-    right = np.array([label.choice for label in labels])
-    return Rows(np.array(logits), right, shares, *(column[list(places)] for column in by_row))
+    # All that decides a whole answer comes from the fit rows, so the others can still test it.
+    wholes = answers.of_wholes(Calibrator(calibration, scorer.temperature), units, for_fit, familiar)
+    fits += [table.named(fit_question(table.rows, goals, 1.0, seed, Scaling(1.0))) for table in wholes]
+    return calibration.model_copy(update={"fits": tuple(fits)})

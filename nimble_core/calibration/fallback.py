@@ -6,7 +6,7 @@ import numpy as np
 
 from nimble_core.calibration.fitting import MOST_FIT_ROWS, Rows
 from nimble_core.calibration.scaling import FEWEST_UNITS, fit_scaling
-from nimble_core.schema import Question
+from nimble_core.questions import Question
 
 _SIZES = {"2": 2, "3-5": 5, "6-20": 20}
 _ABSENT = 1e5  # below the top logit, for the places that pad a question to the widest

@@ -27,6 +27,7 @@ class Rows:
     units: np.ndarray  # [N] rows of one unit are not independent
     for_fit: np.ndarray  # [N] whether the row's unit is for the fit, and not for the thresholds
     familiar: np.ndarray  # [N] whether it passes the gate
+    chosen: np.ndarray  # [N] the answer, or -1 if that is simply the likeliest choice
 
     def take(self, places: np.ndarray) -> Self:
         return type(self)(*(getattr(self, field.name)[places] for field in fields(self)))
@@ -37,10 +38,12 @@ class Rows:
         fit, rest = order[self.for_fit[order]], order[~self.for_fit[order]]
         return self.take(fit[:MOST_FIT_ROWS]), self.take(rest[np.unique(self.units[rest], return_index=True)[1]])
 
-    def answers(self, scaling: Scaling) -> tuple[np.ndarray, Answers]:
-        """Return the calibrated probabilities [N, K], and the answers that they give."""
+    def answers(self, scaling: Scaling) -> tuple[np.ndarray, np.ndarray, Answers]:
+        """Return the calibrated probabilities [N, K], those of the answers [N], and the answers."""
         scores = np.exp(log_probabilities(self.logits, *scaling))
-        return scores, Answers(np.where(self.familiar, scores.max(1), -1), scores.argmax(1) != self.labels)
+        chosen = np.where(self.chosen < 0, scores.argmax(1), self.chosen)
+        own = scores[np.arange(len(scores)), chosen]
+        return scores, own, Answers(np.where(self.familiar, own, -1), chosen != self.labels)
 
 
 def choose_fit_units(units: np.ndarray, forced: np.ndarray, seed: int) -> np.ndarray:
@@ -56,11 +59,10 @@ def fit_question(rows: Rows, goals: Goals, own: float, seed: int, given: Scaling
     """`own` is the model's temperature. A `given` scaling, which no threshold row has shaped, is taken as it is."""
     fit, test = rows.parts(seed)
     scaling = given or fit_scaling(fit.logits, fit.shares, fit.units, own)
-    scores, answers = test.answers(scaling)
-    tops = scores.max(1)
+    scores, tops, answers = test.answers(scaling)
     acceptance = flag = None
     if goals.max_error is not None:
-        fit_answers = fit.answers(scaling)[1]
+        fit_answers = fit.answers(scaling)[2]
         acceptance = find_acceptance(fit_answers, answers, goals.max_error)
         if acceptance.threshold is None:
             draws = draws_needed(Answers(*map(np.concatenate, zip(fit_answers, answers, strict=True))), goals.max_error)
@@ -103,5 +105,6 @@ def calibrate_logits(
         raise InputError(f"groups must hold {len(table)} values, one for each row.")
     shares = (right[:, None] == np.arange(table.shape[1])).astype(float)
     everyone = np.ones(len(table), bool)
-    rows = Rows(table, right.astype(int), shares, units, choose_fit_units(units, ~everyone, seed), everyone)
+    for_fit = choose_fit_units(units, ~everyone, seed)
+    rows = Rows(table, right.astype(int), shares, units, for_fit, everyone, np.full(len(table), -1))
     return fit_question(rows, wanted, 1.0, seed)

@@ -14,7 +14,7 @@ from nimble_core.errors import ModelError
 from nimble_core.files import check_version, read_json, write_whole
 from nimble_core.seen import unpack_digests
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which only adds keys to version 1
 
 
 def _checked_digests(packed: str) -> str:
@@ -39,9 +39,13 @@ class Acceptance(_Stored):
 
 
 class Fit(_Stored):
-    """The calibration of one question."""
+    """The calibration of one question.
+
+    A multi or linked field has one for each part, which scales it, and one of its own, which judges the whole answer.
+    """
 
     name: str = ""
+    part_of: str | None = None
     prompt: str = ""  # a digest of its prompt without the text
     choices: tuple[str, ...]
     temperature: Temperature
@@ -52,6 +56,7 @@ class Fit(_Stored):
     set_from: Share  # the least probability of a choice in the conformal set
     acceptance: Acceptance | None = None
     flag_up_to: Share | None = None
+    chosen_from: Share | None = None  # for a choice of a multi field, the least probability that puts it in the answer
     probabilities: tuple[Share, ...] = ()  # a sample of the answers' probabilities, for the drift check
 
     @model_validator(mode="after")

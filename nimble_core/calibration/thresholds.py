@@ -12,6 +12,7 @@ from nimble_core.calibration.stored import Acceptance
 _STEPS = 200
 _MODEL_VOTES = 20  # in a forecast of an error rate, the model's own probabilities count as this many rows
 _WANTED_POWER = 0.8
+_LOWEST_THRESHOLD = 0.1  # or a choice that the model cannot find would be in every answer
 
 
 class Answers(NamedTuple):
@@ -72,6 +73,16 @@ def conformal_bound(values: np.ndarray, share: float) -> float:
     """Return a bound that a new value stays at or below with a chance of at least `share`; infinite if too few."""
     rank = math.ceil(round((len(values) + 1) * share, 9))
     return float(np.partition(values, rank - 1)[rank - 1]) if 0 < rank <= len(values) else math.inf
+
+
+def best_f1_threshold(probabilities: np.ndarray, truths: np.ndarray) -> float:
+    """Return the probability from which to say yes. On honest probabilities it is half the best F1 that there is.
+
+    That F1 is estimated from the labels and the probabilities evenly, since a rare choice has few labels.
+    """
+    hits = ((probabilities + truths) / 2)[np.argsort(-probabilities)].cumsum()
+    best = (2 * hits / (np.arange(1, len(hits) + 1) + hits[-1])).max()
+    return max(float(best) / 2, _LOWEST_THRESHOLD)
 
 
 def _candidates(answers: Answers) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Labelled rows, checked against their questions."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nimble_core.errors import InputError, NimbleError
-from nimble_core.schema import Question
+from nimble_core.questions import Question, Value
 from nimble_core.tables.names import fold
 
 _MOST_FAULTS = 1000
@@ -23,17 +23,20 @@ class Label(NamedTuple):
         return np.array(self.soft) if self.soft else np.eye(1, choices, self.choice)[0]
 
     def moved(self, old: Question, new: Question) -> "Label":
-        """Return the same label for a question that lists the choices in another order."""
+        """Return the same label for a question that lists the choices in another order, or only some of them."""
         places = {choice.key: place for place, choice in enumerate(old.choices)}
         order = [places[choice.key] for choice in new.choices]
-        return Label(order.index(self.choice), self.soft and tuple(self.soft[place] for place in order))
+        total = sum(self.soft[place] for place in order) if self.soft else 0
+        return Label(
+            order.index(self.choice), tuple(self.soft[p] / total for p in order) if self.soft and total else None
+        )
 
 
 @dataclass(frozen=True, slots=True)
 class Example:
     text: str
     questions: tuple[Question, ...]
-    labels: Mapping[str, Label]  # only the fields that are labelled
+    labels: Mapping[str, Label]  # only the fields that are labelled; for a multi field, its parts
     where: str = ""  # its file and row, for messages
     weight: float = 1.0
     group: str | None = None  # rows of one group, such as a minimal pair, are not independent
@@ -48,6 +51,27 @@ class Dataset:
     unlabelled: int = 0  # rows left out for having no label
     inferred: tuple[Question, ...] = ()  # the schema that was made from the labels, if one was
     ignored_columns: tuple[str, ...] = ()  # those that inference did not take for labels
+
+
+def part_label(example: Example, part: Question) -> Label | None:
+    """Return the label of a part (parts.py). A dependent field's counts under each parent's answer that it may have."""
+    if part.given is None or (label := example.labels.get(part.field)) is None:
+        return example.labels.get(part.name)
+    by_name = {question.name: question for question in example.questions}
+    child = by_name[part.field]
+    if (above := example.labels.get(str(child.parent))) and by_name[str(child.parent)].choices[
+        above.choice
+    ] != part.given[1]:
+        return None
+    return label.moved(child, part) if child.choices[label.choice] in part.choices else None
+
+
+def chosen_tags(example: Example, parts: Sequence[Question]) -> list[Value] | None:
+    """Return the right answer to a multi field, if each of its parts is labelled."""
+    labels = [example.labels.get(part.name) for part in parts]
+    if None in labels:
+        return None
+    return [part.tag.value for part, label in zip(parts, labels, strict=True) if part.tag and label and label.choice]
 
 
 def text_digest(text: str) -> int:

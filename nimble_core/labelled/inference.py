@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nimble_core.errors import InputError, did_you_mean
-from nimble_core.labelled.labels import TRUTH_WORDS, label_text, loose
+from nimble_core.labelled.labels import TRUTH_WORDS, label_text, listed, loose
 from nimble_core.labelled.records import RESERVED, Record
-from nimble_core.schema import MAX_CHOICES, Question, parse_schema
+from nimble_core.questions import Question
+from nimble_core.schema import MAX_CHOICES, parse_schema
 from nimble_core.tables.names import fold
 
 
@@ -18,13 +19,15 @@ def infer_schema(records: Sequence[Record], wanted: Sequence[str]) -> tuple[tupl
     """
     names: dict[str, str] = {}
     values: dict[str, Counter[str]] = {}
-    declared = set()
+    declared, several = set(), set()
     for record in records:
         soft = {name: shares for name, shares in (record.soft or {}).items() if isinstance(shares, Mapping)}
         cells = [*(record.cells if record.labels is None else record.labels).items()]
         for column, cell in cells + [(name, key) for name, shares in soft.items() for key in shares]:
             name = names.setdefault(fold(column), column.strip())
-            values.setdefault(name, Counter())[label_text(cell)] += 1
+            if (members := listed(cell)) is not None:
+                several.add(name)
+            values.setdefault(name, Counter()).update(map(label_text, [cell] if members is None else members))
             if record.labels is not None or column in soft:
                 declared.add(name)
     choices = {name: _choices(counts) for name, counts in values.items()}
@@ -39,7 +42,8 @@ def infer_schema(records: Sequence[Record], wanted: Sequence[str]) -> tuple[tupl
             f"No column looks like labels (found: {', '.join(values) or 'only the text'}). "
             "Name one with --label-column, or give a --schema."
         )
-    return parse_schema({name: _spec(choices[name]) for name in chosen}), tuple(n for n in values if n not in chosen)
+    schema = {name: _spec(choices[name], name in several) for name in chosen}
+    return parse_schema(schema), tuple(name for name in values if name not in chosen)
 
 
 def _choices(counts: Counter[str]) -> list[str]:
@@ -55,7 +59,9 @@ def _is_label(name: str, choices: list[str], counts: Counter[str]) -> bool:
     return fold(name) not in RESERVED and 2 <= len(choices) <= min((counts.total() - counts[""]) / 2, MAX_CHOICES)
 
 
-def _spec(choices: list[str]) -> dict[str, Any]:
+def _spec(choices: list[str], several: bool) -> dict[str, Any]:
+    if several:
+        return {"type": "multi", "choices": choices}
     if choices and set(map(loose, choices)) <= TRUTH_WORDS.keys():
         return {"type": "boolean"}
     return {"type": "enum", "choices": choices}

@@ -6,11 +6,13 @@ from os import PathLike
 from pathlib import Path
 
 from nimble_core.errors import InputError, did_you_mean
-from nimble_core.labelled.examples import Dataset, Example, check_rows
+from nimble_core.labelled.examples import Dataset, Example, Label, check_rows
 from nimble_core.labelled.inference import infer_schema
-from nimble_core.labelled.labels import LabelReader, label_text
+from nimble_core.labelled.labels import LabelReader, TagReader, label_text
 from nimble_core.labelled.records import RESERVED, Record, RecordReader
-from nimble_core.schema import Question, Schema, parse_schema, read_schema
+from nimble_core.parts import tag_parts
+from nimble_core.questions import Question
+from nimble_core.schema import AnySchema, parse_schema, read_schema
 from nimble_core.tables.names import fold
 from nimble_core.tables.reading import read_table
 
@@ -22,7 +24,7 @@ SET_SCHEMA = "schema.json"
 
 def read_labelled(
     data: Data,
-    schema: Schema | Sequence[Schema] | None = None,
+    schema: AnySchema | Sequence[AnySchema] | None = None,
     *,
     split: str = "train",
     known: Questions = (),
@@ -38,7 +40,7 @@ def read_labelled(
     those of `known` that it has labels for. With `infer`, other labels get questions made for them.
     """
     paths = [Path(data)] if isinstance(data, str | PathLike) else list(map(Path, data))
-    schemas: list[Schema | None] = [schema] if schema is None or isinstance(schema, Mapping) else list(schema)
+    schemas: list[AnySchema | None] = [schema] if schema is None or isinstance(schema, Mapping | type) else list(schema)
     if not paths or len(schemas) not in (1, len(paths)):
         raise InputError(f"Give one schema, or one for each file. There are {len(schemas)} for {len(paths)} files.")
     if label_columns and schema is not None:
@@ -100,14 +102,16 @@ class _Checker:
         shape = (key, (*cells, *soft), as_values)
         if shape not in self._readers:
             columns = _match_columns(questions, list(dict.fromkeys(shape[1])), as_values, record.schema is not None)
-            self._readers[shape] = [(column, LabelReader(question, as_values)) for question, column in columns]
-        labels = {
-            reader.question.name: label
-            for column, reader in self._readers[shape]
-            if (label := reader.read(cells.get(column), soft.get(column))) is not None
-        }
+            self._readers[shape] = [
+                (column, (TagReader if question.kind == "multi" else LabelReader)(question, as_values))
+                for question, column in columns
+            ]
+        labels: dict[str, Label] = {}
+        for column, reader in self._readers[shape]:
+            labels |= reader.labels(cells.get(column), soft.get(column))
         if not labels:
             return None
+        _check_allowed(questions, labels)
         fields = dict.fromkeys(column for column, _ in self._readers[shape])
         group, weight = record.extra("group", fields) or None, record.weight(fields)
         return Example(
@@ -115,12 +119,30 @@ class _Checker:
         )
 
 
+def _check_allowed(questions: Questions, labels: Mapping[str, Label]) -> None:
+    for child in (question for question in questions if question.allowed and question.name in labels):
+        parent = next(question for question in questions if question.name == child.parent)
+        if parent.name in labels:
+            above, own = (question.choices[labels[question.name].choice] for question in (parent, child))
+            if own.key not in dict(child.allowed)[above.key]:
+                raise InputError(f"{child.name} {own.label!r} is not allowed when {parent.name} is {above.label!r}.")
+
+
 def _match_columns(
     questions: Questions, columns: list[str], declared: bool, own_schema: bool
 ) -> list[tuple[Question, str]]:
     """Find each field's labels by name, in any letter case. `declared` columns are known to be labels."""
     folded = {fold(column): column for column in columns}
-    found = {q.name: q.name if q.name in columns else folded.get(fold(q.name)) for q in questions}
+
+    def find(name: str) -> str | None:
+        return name if name in columns else folded.get(fold(name))
+
+    found = {question.name: find(question.name) for question in questions}
+    for multi in [question for question in questions if question.kind == "multi" and found[question.name] is None]:
+        own = {part.name: find(part.tag.key) for part in tag_parts(multi) if part.tag}  # a column for each choice
+        if any(column and column not in found.values() for column in own.values()):
+            found |= {name: column for name, column in own.items() if column not in found.values()}
+            questions += tuple(part for part in tag_parts(multi) if part.name in found)
     missing = [name for name, column in found.items() if column is None]
     spare = [column for column in columns if column not in found.values()]
     unreserved = [column for column in spare if fold(column) not in RESERVED]
@@ -129,4 +151,4 @@ def _match_columns(
     for column in spare if declared else ():
         if (hint := did_you_mean(column, missing, cutoff=0.8)) or own_schema:
             raise InputError(f"it has a label for {column!r}, which is not a field of the schema.{hint}")
-    return [(question, own) for question in questions if (own := found[question.name]) is not None]
+    return [(question, match) for question in questions if (match := found[question.name]) is not None]

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from nimble_core.labelled.examples import Example, check_rows, where
-from nimble_core.schema import Question, schema_of
+from nimble_core.questions import Question
+from nimble_core.schema import schema_of
 from nimble_core.scorer import ParallelScorer, Result
 
 

@@ -39,14 +39,16 @@ class AnswerLayout:
         self.columns = [*(name for names in self._fields.values() for name in names), *self._keys.values()]
         self.renamed = {old[0]: new[0] for old, new in zip(usual, named, strict=True) if old != new}
 
-    def answer(self, result: Mapping[str, Any]) -> Answer:
+    def answer(self, result: Mapping[str, Any], spell_none: bool = True) -> Answer:
         if "error" in result:
             return {self.error_column: result["error"]}
         if self._nested:
             return {name: result[key] for key, name in self._keys.items() if key in result}
         answer = {}
         for field, (value, *others) in self._fields.items():
-            answer[value] = result["output"][field]
+            answer[value] = own = result["output"][field]
+            if own is None and spell_none:  # a blank cell would read as "not labelled"
+                answer[value] = result["fields"][field]["none_label"]
             answer.update(zip(others, map(result["fields"][field].get, self._notes), strict=True))
         if "truncated" in self._keys:
             answer[self._keys["truncated"]] = "truncated" in result

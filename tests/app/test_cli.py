@@ -119,3 +119,19 @@ def test_calibrate_then_score_then_evaluate(nimble, table, tmp_path):
     status, out, _ = nimble("evaluate", "--model", "safe", "--data", str(table), "--output", "report", "--rows", "30")
     assert status == 0 and all(part in out for part in ("30 rows", "Accuracy", "safe against", "Warning, safe"))
     assert (tmp_path / "report" / "report.html").exists()
+
+
+def test_every_shape_with_a_policy_and_evidence(nimble, scorer, shapes, tmp_path):
+    (tmp_path / "s.json").write_text(json.dumps(shapes))
+    (tmp_path / "policy.txt").write_text("Refund today.", encoding="utf-8-sig")
+    text = "My parcel never came. The invoice is wrong."
+    result = json.loads(nimble("score", text, "--policy", "policy.txt", "--orders", "2", "--evidence")[1])
+    want = scorer.score(text, shapes, policy="Refund today.", orders=2)
+    for name, field in want["fields"].items():
+        assert result["fields"][name]["scores"] == pytest.approx(field["scores"], abs=1e-5)
+    console = Console(record=True, file=io.StringIO())
+    show_result(result, scorer.questions(shapes), console)
+    assert all(
+        words in console.export_text(clear=False) for words in ("none of these", "damage", "points less without")
+    )
+    assert "Cannot read the policy file" in nimble("score", text, "--policy", "Refund today.")[2]

@@ -95,10 +95,13 @@ def test_a_refit_replaces_the_old_one_and_starts_from_raw_logits(stock, tiny, he
 
 def test_a_fit_serves_only_its_own_prompt(stock, tiny):
     assert team(stock, {"renamed": TEAM})["scores"] == team(stock)["scores"]
+    assert team(stock, {"team": TEAM | {"choices": TEAM["choices"][::-1]}})["fit"] == team(stock)["fit"]
     assert team(stock)["accepted"] is False and "surest answers are wrong" in team(stock)["reason"]
     for spec, options, reason in (
         (TEAM | {"description": "Who should not?"}, {}, "another wording"),
-        (TEAM | {"choices": ["tech", "billing", "shipping"]}, {}, "another wording"),
+        (TEAM | {"choices": ["tech", "billing"]}, {}, "another wording"),
+        (TEAM, {"policy": "Be kind."}, "another wording"),
+        (TEAM, {"orders": 2}, "another wording"),
         (TEAM | {"choice_descriptions": {"tech": "Bugs"}}, {}, "another wording"),
         (TEAM, {"codes": "letters"}, "codes words"),
         (TEAM, {"layout": "schema-first"}, "layout text-first"),
@@ -189,7 +192,7 @@ def test_an_unknown_label_names_its_row_and_the_nearest_choice(router, tmp_path)
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "format_version 2"),
+        ({"format_version": 99}, "format_version 99"),
         ({"fallback": {"enum 2": 0}}, "damaged"),
         ({"texts": "?"}, "damaged"),
     ],

@@ -77,8 +77,8 @@ def test_a_checkpoint_brings_its_prompt_limit_and_schema(copy, schema):
     assert scorer.score("Hello")["fields"]["urgent"]["code_to_choice"] == {"A": False, "B": True}
     assert str(scorer.tokenizer.encode("Mail: Hello"))[1:-1] in str(scorer.prompts("Hello")[0].token_ids)
     assert scorer.max_input_tokens == 500
-    (folder / "schema_config.json").write_text(json.dumps(contract | {"format_version": 2}))
-    with pytest.raises(ModelError, match="format_version 2"):
+    (folder / "schema_config.json").write_text(json.dumps(contract | {"format_version": 99}))
+    with pytest.raises(ModelError, match="format_version 99"):
         ParallelScorer(folder, backend="cpu")
 
 

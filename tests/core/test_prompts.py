@@ -37,6 +37,7 @@ def enum(*choices):
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_prompt_and_code_are_tokenised_as_one_string(tmp_path, schema, template, style, codes, layout):
     plain = AutoTokenizer.from_pretrained(write_tokenizer(tmp_path, TEMPLATES[template], style))
+    schema["team"]["choices"].sort(reverse=True)  # as they are shown
     compiled, form = compile_schema(tmp_path, schema, codes=codes, layout=layout), PromptFormat(layout, codes)
     script = write_script(form, parse_schema(schema), [field.codes for field in compiled.fields])
 

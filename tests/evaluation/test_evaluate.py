@@ -48,10 +48,12 @@ def test_two_models_on_the_same_rows(compared, router, rows):
 def test_the_flip_rate_is_that_of_asking_in_the_other_order(tiny, tmp_path):
     rows = [row for row in tickets(60) if row["team"] != "tech"]
     schemas = [{"team": {"type": "enum", "choices": own}} for own in (["billing", "shipping"], ["shipping", "billing"])]
-    scorer = ParallelScorer(tiny("llama"), codes="letters", **EXACT)
+    model = shutil.copytree(tiny("llama"), tmp_path / "unsorted")
+    (model / "schema_config.json").write_text('{"format_version": 2, "sort_choices": false}')
+    scorer = ParallelScorer(model, codes="letters", **EXACT)
     flips = [len({scorer.score(row["text"], one)["output"]["team"] for one in schemas}) == 2 for row in rows]
     file = write_csv(tmp_path / "rows.csv", rows)
-    report = evaluate(tiny("llama"), file, tmp_path / "out", schemas[0], codes="letters", **EXACT)
+    report = evaluate(model, file, tmp_path / "out", schemas[0], codes="letters", **EXACT)
     assert 0 < report["sets"][0]["models"][0]["metrics"]["flip_rate"]["value"] == pytest.approx(sum(flips) / len(rows))
 
 

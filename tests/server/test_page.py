@@ -185,3 +185,23 @@ def test_a_run_is_trained_watched_and_served(page, tiny, table, tmp_path):
 def test_the_api_docs_need_no_other_site(page, client):
     page.goto(f"{client.server.url}/docs")
     expect(page.get_by_text("/v1/systemone")).to_be_visible()
+
+
+def test_every_shape_with_a_policy_and_evidence(page, client, alone):
+    page.goto(client.server.url)
+    page.select_option("#example", "Tags and queues")
+    page.click("#options summary")
+    page.fill("#policy", "Refund <b>today</b>.")
+    page.fill("#orders", "2")
+    page.check("#evidence")
+    page.locator(".question").last.get_by_label("Choices").fill("delay\ndamage")
+    with page.expect_request("**/v1/score") as sent:
+        score(page)
+    body = sent.value.post_data_json
+    assert body["schema"]["team"]["allow_none"] and body["schema"]["queue"]["allowed"]
+    want = alone.score(body["text"], body["schema"], policy="Refund <b>today</b>.", orders=2, evidence=True)["fields"]
+    assert list(want["tags"]["scores"]) == ["delay", "damage"]
+    for name, bars in shown(page).items():
+        shares = {key: float(share[:-1]) / 100 for key, share in bars.items()}
+        assert shares == pytest.approx(want[name]["scores"], abs=1e-3)
+    expect(page.locator("blockquote")).to_have_count(sum(len(field["evidence"]) for field in want.values()))

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from nimble_training.losses import ABSENT, LOSS_FUNCTIONS, Targets, composite, rlcd
+from nimble_training.losses import ABSENT, LOSS_FUNCTIONS, Targets, composite, none_as_runner_up, rlcd
 from nimble_training.recipe import LOSSES
 
 P, SHARES = [0.2, 0.5, 0.3], [0.0, 0.0, 1.0]
@@ -12,7 +12,9 @@ P, SHARES = [0.2, 0.5, 0.3], [0.0, 0.0, 1.0]
 
 def targets(shares, padding=0):
     real = F.pad(torch.ones(1, len(shares)), (0, padding))
-    return Targets(F.pad(torch.tensor([shares]), (0, padding)), real, torch.ones(1), torch.ones(1))
+    return Targets(
+        F.pad(torch.tensor([shares]), (0, padding)), real, torch.ones(1), torch.ones(1), torch.zeros_like(real)
+    )
 
 
 @pytest.mark.parametrize("padding", [0, 4])
@@ -43,3 +45,10 @@ def test_rlcd_estimates_the_gradient_of_the_noisy_score():
 
 def test_every_named_loss_exists():
     assert tuple(LOSS_FUNCTIONS) == LOSSES
+
+
+def test_none_is_taught_only_where_there_is_one():
+    log_p, plain = torch.tensor([P]).log(), targets(SHARES)
+    assert none_as_runner_up(log_p, plain).item() == 0
+    with_none = plain._replace(none=torch.tensor([[1.0, 0, 0]]))
+    assert none_as_runner_up(log_p, with_none).item() == pytest.approx(-0.5 * math.log(0.2 / 0.7))

@@ -164,8 +164,12 @@ def _first_rows(
     earlier = {
         token: trained.get(token, head[token]) for field in parent.contract.form.learned for token in field.tokens
     }
-    return [
-        earlier[token] if token in earlier else head[list(tokenizer.encode(f" {words}", AFTER_WORD))].float().mean(0)
-        for field in contract.form.learned
-        for token, words in zip(field.tokens, choice_words(contract.form.wording, field.question), strict=True)
-    ]
+    rows = []
+    for field in contract.form.learned:
+        spelled = (
+            tokenizer.encode(f" {words}", AFTER_WORD) for words in choice_words(contract.form.wording, field.question)
+        )
+        own = [head[list(tokens)].float().mean(0) for tokens in spelled]
+        own += [torch.stack(own).mean(0)] * (len(field.tokens) - len(own))  # a multi field's "no"
+        rows += [earlier.get(token, row) for token, row in zip(field.tokens, own, strict=True)]
+    return rows

@@ -39,9 +39,9 @@ def shuffle_choices(example: Example, rng: random.Random) -> Example:
     questions, labels = [], dict(example.labels)
     for question in example.questions:
         choices = list(question.choices)
-        if question.kind != "score":
+        if question.kind in ("enum", "boolean"):
             rng.shuffle(choices)
-        questions.append(replace(question, choices=tuple(choices)))
+        questions.append(replace(question, choices=tuple(choices), shuffled=True))
         if label := labels.get(question.name):
             labels[question.name] = label.moved(question, questions[-1])
     return replace(example, questions=tuple(questions), labels=labels)

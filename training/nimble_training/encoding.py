@@ -1,7 +1,7 @@
 """Labelled rows as readouts, by the compiler that scoring uses, and their logits as each choice's log-probability."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from nimble_core.labelled import Example, Label
-from nimble_core.labelled.examples import check_rows, where
+from nimble_core.labelled.examples import check_rows, part_label, where
 from nimble_core.layouts import PromptFormat
 from nimble_core.prompts import CompiledSchema, Field
 from nimble_core.tokenizer import Tokenizer
@@ -24,6 +24,10 @@ class Piece:
 
     readouts: list[Readout] = field(default_factory=list)  # each answer's, in turn
     answers: list[tuple[Field, Label, float]] = field(default_factory=list)
+
+    def distinct_readouts(self) -> list[Readout]:
+        """Leave out those that differ only in their candidates, as the parts of a multi field do."""
+        return list({readout.parts: readout for readout in self.readouts}.values())
 
     def candidates(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the distinct candidate tokens, and [readouts, widest] each one's place among them, or -1."""
@@ -53,11 +57,13 @@ class Piece:
 
     def targets(self, device: torch.device) -> Targets:
         real = self._real()
-        shares = np.zeros(real.shape, np.float32)
-        for row, (asked, label, _) in zip(shares, self.answers, strict=True):
-            row[: len(asked.codes)] = label.shares(len(asked.codes))
+        shares, none = np.zeros((2, *real.shape), np.float32)
+        for row, (asked, label, _) in enumerate(self.answers):
+            shares[row, : len(asked.codes)] = label.shares(len(asked.codes))
+            if choice := asked.question.none:
+                none[row, asked.question.choices.index(choice)] = 1
         ordered = [asked.question.kind == "score" for asked, _, _ in self.answers]
-        parts = (shares, real, ordered, [weight for _, _, weight in self.answers])
+        parts = (shares, real, ordered, [weight for _, _, weight in self.answers], none)
         return Targets(*(torch.as_tensor(part, dtype=torch.float32, device=device) for part in parts))
 
     def _real(self) -> Tensor:
@@ -68,11 +74,14 @@ class Piece:
 class Encoder:
     def __init__(self, tokenizer: Tokenizer, form: PromptFormat, limit: int) -> None:
         self.limit = limit
-        self._compile = lru_cache(256)(lambda questions, limit: CompiledSchema(tokenizer, form, questions, limit))
+        form = replace(form, orders=1)  # a step shuffles the choices instead
+        self._compile = lru_cache(256)(
+            lambda questions, spare: CompiledSchema(tokenizer, form, questions, limit, spare)
+        )
 
     def check(self, examples: Sequence[Example]) -> None:
         """Refuse rows that scoring would refuse, by their numbers."""
-        check_rows(examples, lambda row: self._compile(row.questions, self.limit).body(row.text).uncut, where)
+        check_rows(examples, lambda row: self._compile(row.questions, 0).body(row.text).uncut, where)
 
     def pieces(self, examples: Sequence[Example], tokens: int) -> Iterator[Piece]:
         """Encode checked rows, starting a new piece where one would pass about this many tokens after the opening."""
@@ -80,21 +89,22 @@ class Encoder:
         opening: Tokens = ()
         for example in examples:
             # Another order of the choices can take a few more tokens than the one that was checked.
-            compiled = self._compile(example.questions, 2 * self.limit)
+            compiled = self._compile(example.questions, self.limit)
             body = compiled.body(example.text)
             asked = [
-                (one, readouts)
+                (one, readouts, label)
                 for one, readouts in zip(compiled.fields, compiled.readouts(body), strict=True)
-                if readouts and one.question.name in example.labels
+                if readouts and (label := part_label(example, one.question))
             ]
-            own = len(body.tokens) + sum(len(one.ending) + len(readouts) for one, readouts in asked)
+            own = len(body.tokens) + sum(map(len, {one.ending for one, _, _ in asked}))
+            own += sum(len(readouts) for _, readouts, _ in asked)
             own += len(compiled.opening) if piece.answers and compiled.opening != opening else 0
             if piece.answers and size + own > tokens:
                 yield piece
                 piece, size = Piece(), 0
             size, opening = size + own, compiled.opening
-            for one, readouts in asked:
+            for one, readouts, label in asked:
                 piece.readouts += readouts
-                piece.answers.append((one, example.labels[one.question.name], example.weight))
+                piece.answers.append((one, label, example.weight))
         if piece.answers:
             yield piece

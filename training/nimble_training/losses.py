@@ -11,6 +11,7 @@ ABSENT = -1e4  # the log-probability of the places that pad a question to the wi
 _SMOOTHING = 0.1
 _FOCUS = 2
 _NOISE, _DRAWS = 0.5, 8
+_NONE_WEIGHT = 0.5  # from 2/3, none would win over two choices that are equally right
 
 
 class Targets(NamedTuple):
@@ -20,6 +21,7 @@ class Targets(NamedTuple):
     real: Tensor  # [N, K] 1 for a choice, 0 for padding
     ordered: Tensor  # [N] 1 for a score
     weights: Tensor  # [N]
+    none: Tensor  # [N, K] 1 for the choice that says that no other fits
 
 
 def cross_entropy(log_p: Tensor, targets: Targets) -> Tensor:
@@ -55,6 +57,15 @@ def rlcd(log_p: Tensor, targets: Targets) -> Tensor:
         excess = (costs - costs.mean(0)) * _DRAWS / (_DRAWS - 1)  # over the mean of the other draws
         slope = (excess[..., None] * noise).mean(0) / _NOISE
     return costs.mean(0) + (slope * (log_p - log_p.detach())).sum(-1)
+
+
+def none_as_runner_up(log_p: Tensor, targets: Targets) -> Tensor:
+    """Added to any loss: with the right choices taken away, none of the others fits.
+
+    So every row teaches where "none" stands, and it wins on a text that is like no choice, though few rows are such.
+    """
+    taken = (targets.shares > 0) & (targets.none == 0)
+    return -_NONE_WEIGHT * (targets.none * log_p.masked_fill(taken, ABSENT).log_softmax(-1)).sum(-1)
 
 
 LOSS_FUNCTIONS: dict[str, Callable[[Tensor, Targets], Tensor]] = {

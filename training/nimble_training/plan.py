@@ -11,7 +11,7 @@ from nimble_backends.families import read_config
 from nimble_backends.torch.load import best_precision
 from nimble_core.bespoke import file_sha256
 from nimble_core.checkpoint import Checkpoint, open_checkpoint
-from nimble_core.contract import Contract, contract_json
+from nimble_core.contract import Contract
 from nimble_core.errors import InputError
 from nimble_core.labelled import Dataset, Example, read_labelled, text_digest
 from nimble_core.labelled.units import split_off, unit_numbers
@@ -47,12 +47,11 @@ class Plan:
     schedule_steps: int
 
     def record(self) -> dict[str, Any]:
-        """Return what must be the same for a run to be resumed."""
+        """Return what must be the same for a run to be resumed, besides its contract."""
         parts = {"training": self.training, "validation": self.validation, "calibration": self.calibration}
         return {
             "settings": asdict(self.recipe),
             "steps": self.steps,
-            "prompt": hashlib.sha256(ascii(contract_json(self.contract)).encode()).hexdigest(),
             "rows": {name: {"count": len(rows), "sha256": _digest(rows)} for name, rows in parts.items()},
         }
 
@@ -60,7 +59,8 @@ class Plan:
         return {file.name: file_sha256(file) for file in self.dataset.files if file.is_file()}
 
 
-def make_plan(job: Job, device: torch.device) -> Plan:
+def make_plan(job: Job, device: torch.device, begun: Contract | None = None) -> Plan:
+    """`begun` is the contract of the run that is to go on. Its wording holds, whatever the defaults are by now."""
     recipe = Recipe().updated(job["settings"])
     parent = open_checkpoint(job["model"], job.get("revision"))
     reading: Job = {key: job.get(key) for key in READING}
@@ -80,7 +80,10 @@ def make_plan(job: Job, device: torch.device) -> Plan:
     training, validation, calibration = _split(examples, given, seen.training, recipe.seed)
 
     tokenizer = Tokenizer(parent.tokenizer)
-    contract = new_contract(parent, tokenizer, training, recipe)
+    contract = new_contract(parent, tokenizer, training, recipe, job.get("policy"))
+    if begun:
+        kept = {key: getattr(begun.form, key) for key in ("wording", "sort_choices", "text_share")}
+        contract = replace(contract, form=replace(contract.form, **kept))
     encoder = Encoder(tokenizer, contract.form, token_limit(parent, contract.max_input_tokens))
     encoder.check([*examples, *given])
 

@@ -8,9 +8,11 @@ from nimble_core.checkpoint import Checkpoint
 from nimble_core.contract import Contract
 from nimble_core.errors import InputError
 from nimble_core.labelled import Example
-from nimble_core.layouts import PromptFormat, choice_words
-from nimble_core.learned import LearnedField, same_question
-from nimble_core.schema import Question, schema_of
+from nimble_core.layouts import PromptFormat, choice_words, presentations
+from nimble_core.learned import LearnedField, row_owners, same_question
+from nimble_core.parts import tag_parts
+from nimble_core.questions import Question
+from nimble_core.schema import schema_of
 from nimble_core.tokenizer import Tokenizer
 from nimble_core.wording import Wording
 from nimble_training.recipe import Recipe
@@ -19,14 +21,22 @@ from nimble_training.recipe import Recipe
 _MOST_LISTED = 12
 
 
-def new_contract(parent: Checkpoint, tokenizer: Tokenizer, examples: Sequence[Example], recipe: Recipe) -> Contract:
+def new_contract(
+    parent: Checkpoint, tokenizer: Tokenizer, examples: Sequence[Example], recipe: Recipe, policy: str | None = None
+) -> Contract:
     schemas = list({id(example.questions): example.questions for example in examples}.values())
     fixed = schemas[0] if all(schema == schemas[0] for schema in schemas) else None
     trained = parent.contract.trained
     form = _kept_form(parent, recipe) if trained else _chosen_form(fixed, recipe)
+    form = replace(form, policy=parent.contract.form.policy if policy is None else policy)
     if form.codes == "learned":
         labelled = {(id(example.questions), name) for example in examples for name in example.labels}
-        asked = [question for schema in schemas for question in schema if (id(schema), question.name) in labelled]
+        asked = [
+            question
+            for schema in schemas
+            for question in schema
+            if any((id(schema), one.name) in labelled for one in _labelled_as(question))
+        ]
         if unlabelled := [q.name for q in fixed or () if q not in asked and q not in _questions(form)]:
             raise InputError(f"No training row has a label for field {unlabelled[0]!r}. Add some, or remove the field.")
         wording = form.wording if trained else replace(form.wording, learned_opening=_opening(form.wording, asked))
@@ -60,6 +70,10 @@ def _kept_form(parent: Checkpoint, recipe: Recipe) -> PromptFormat:
     return form
 
 
+def _labelled_as(question: Question) -> Iterable[Question]:
+    return tag_parts(question) if question.kind == "multi" else [question]
+
+
 def _questions(form: PromptFormat) -> tuple[Question, ...]:
     return tuple(field.question for field in form.learned)
 
@@ -69,7 +83,8 @@ def _opening(words: Wording, questions: Iterable[Question]) -> str:
     for question in questions:
         line = question.name + (f": {question.description}" if question.description != question.name else "")
         if len(question.choices) <= _MOST_LISTED:
-            choices = zip(choice_words(words, question), (c.description for c in question.choices), strict=True)
+            shown = presentations(PromptFormat(), question)[0]
+            choices = zip(choice_words(words, shown), (c.description for c in shown.choices), strict=True)
             line += f" ({', '.join(f'{word}: {note}' if note else word for word, note in choices)})"
         lines.append(line)
     return "\n".join(lines) + "\n\n" + words.before_text
@@ -90,10 +105,14 @@ def _learned_fields(
                 "has one for each name. Start from its base model."
             )
         old = fields.get(question.name)
-        kept = {} if old is None else {c.label: t for c, t in zip(old.question.choices, old.tokens, strict=True)}
-        new = [choice.label for choice in question.choices if choice.label not in kept]
+        kept = {} if old is None else dict(zip(_row_names(old.question), old.tokens, strict=True))
+        new = [label for label in _row_names(question) if label not in kept]
         kept.update(zip(new, islice(free, len(new)), strict=False))
         if not all(label in kept for label in new):
             raise InputError("The schema has more choices than the model has tokens. Split it, or use words as codes.")
-        fields[question.name] = LearnedField(question, tuple(kept[choice.label] for choice in question.choices))
+        fields[question.name] = LearnedField(question, tuple(kept[label] for label in _row_names(question)))
     return tuple(fields.values())
+
+
+def _row_names(question: Question) -> list[str]:
+    return [choice.label if choice else "" for choice in row_owners(question)]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from nimble_core.labelled import Example
 from nimble_training.encoding import Encoder
-from nimble_training.losses import LOSS_FUNCTIONS, Targets, cross_entropy
+from nimble_training.losses import LOSS_FUNCTIONS, Targets, cross_entropy, none_as_runner_up
 from nimble_training.network import Network
 from nimble_training.whitening import SAMPLE, Whitening
 
@@ -45,9 +45,10 @@ class Trainer:
     def whiten(self, examples: Sequence[Example]) -> None:
         """Learn from some of these rows how to step the rows of learned codes, if there are any."""
         if self.network.adapter.rows is not None:
-            count = min(math.ceil(SAMPLE / fmean(len(example.labels) for example in examples)), len(examples))
+            fields = fmean(min(len(example.labels), len(example.questions)) for example in examples)
+            count = min(math.ceil(SAMPLE / fields), len(examples))
             pieces = self.encoder.pieces(random.Random(0).sample(examples, count), self.network.piece_tokens)
-            hidden = broadcast(torch.cat([self.network.hidden(piece.readouts) for piece in pieces]))
+            hidden = broadcast(torch.cat([self.network.hidden(piece.distinct_readouts()) for piece in pieces]))
             self.whitening = Whitening(hidden) if hidden.isfinite().all() else None
 
     def backward(self, batch: Sequence[Example], usual_weight: float = 1.0) -> float:
@@ -59,7 +60,7 @@ class Trainer:
         scale = 1 / (usual_weight * sum(len(example.labels) for example in batch))
         total = torch.zeros((), device=self.device)
         for log_p, targets in self._answers(batch):
-            loss = (self.loss(log_p, targets) * targets.weights).sum() * scale
+            loss = ((self.loss(log_p, targets) + none_as_runner_up(log_p, targets)) * targets.weights).sum() * scale
             loss.backward()
             total += loss.detach()
         if self.processes.num_processes > 1:

@@ -17,11 +17,11 @@ from nimble_core.calibration import Goals
 from nimble_core.calibration.calibrating import fit_calibration
 from nimble_core.calibration.stored import write_calibration
 from nimble_core.checkpoint import DEFAULT_MODEL, TOKENIZER_FILES
-from nimble_core.contract import CONTRACT, contract_json
+from nimble_core.contract import CONTRACT, Contract, contract_json, read_contract
 from nimble_core.errors import InputError, ModelError
-from nimble_core.files import copy_files, write_json
+from nimble_core.files import copy_files, read_json, write_json
 from nimble_core.labelled import Data
-from nimble_core.schema import Schema, parse_schema, schema_of
+from nimble_core.schema import AnySchema, Schema, parse_schema, schema_of
 from nimble_core.scorer import ParallelScorer
 from nimble_core.seen import write_seen
 from nimble_training.earlier import DROP, earlier_rows, earlier_sources, own_source
@@ -37,7 +37,7 @@ def train(
     model: str | PathLike[str] | None = None,
     data: Data | None = None,
     output: str | PathLike[str] | None = None,
-    schema: Schema | Sequence[Schema] | None = None,
+    schema: AnySchema | Sequence[AnySchema] | None = None,
     *,
     validation: Data | None = None,
     earlier: Data | None = None,
@@ -47,6 +47,7 @@ def train(
     sheet: str | None = None,
     revision: str | None = None,
     backend: str = "auto",
+    policy: str | None = None,
     max_error: float | None = None,
     recipe: str | PathLike[str] | None = None,
     resume: bool = False,
@@ -76,6 +77,7 @@ def train(
         "text_column": text_column,
         "encoding": encoding,
         "sheet": sheet,
+        "policy": policy,
         "max_error": max_error,
     }
     device = find_device(backend)
@@ -90,10 +92,11 @@ def train(
     job["settings"] = (record["plan"]["settings"] if record else {}) | settings
     if "data" not in job:
         raise InputError(f"{output} holds no run to resume." if resume else "Name the data to train on.")
-    plan = make_plan(job, device)
+    begun = _stored_contract(folder.path) if record else None
+    plan = make_plan(job, device, begun)
     job["revision"] = plan.parent.revision
     if record:
-        _check_unchanged(record["plan"], plan, folder.path)
+        _check_unchanged(record["plan"], begun, plan, folder.path)
         if "result" in record:
             return dict(record["result"])
     on_plan(plan)
@@ -130,19 +133,25 @@ def _paths(data: Data | None) -> list[str]:
     return ["-" if file == "-" else str(Path(file).expanduser().absolute()) for file in files]
 
 
-def _schemas(schema: Schema | Sequence[Schema] | None) -> list[Schema]:
+def _schemas(schema: AnySchema | Sequence[AnySchema] | None) -> list[Schema]:
     """Check the schemas, and return them as JSON can hold them."""
-    several = isinstance(schema, list | tuple) and schema and all(isinstance(one, Mapping) for one in schema)
+    several = isinstance(schema, list | tuple) and schema and all(isinstance(one, Mapping | type) for one in schema)
     listed: Any = [] if schema is None else schema if several else [schema]
     return [schema_of(parse_schema(one)) for one in listed]
 
 
-def _check_unchanged(before: dict[str, Any], plan: Plan, folder: Path) -> None:
+def _stored_contract(folder: Path) -> Contract | None:
+    """Return None for Bespoke's, which is copied and never changed, and for a run that stopped before it had one."""
+    content = read_json(folder / CONTRACT) if (folder / CONTRACT).exists() else {}
+    return read_contract(folder / CONTRACT, content) if "format_version" in content and "task" not in content else None
+
+
+def _check_unchanged(before: dict[str, Any], begun: Contract | None, plan: Plan, folder: Path) -> None:
     now = json.loads(json.dumps(plan.record()))
     settings = [name for name, value in now["settings"].items() if value != before["settings"].get(name)]
-    parts = {"rows": "the data", "prompt": "the model or the schema"}
     changed = [name for name in settings if name != "gradient_checkpointing"]
-    changed += [words for key, words in parts.items() if now[key] != before[key]]
+    changed += ["the data"] * (now["rows"] != before["rows"])
+    changed += ["the model, the schema or the policy"] * (begun not in (None, plan.contract))
     if changed:
         raise InputError(f"The run in {folder} cannot go on, as {changed[0]} has changed. Undo that, or start anew.")
 

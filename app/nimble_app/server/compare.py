@@ -11,7 +11,8 @@ from nimble_app.server.bodies import JsonRoute
 from nimble_app.server.errors import ApiError, Reply, blaming
 from nimble_app.server.settings import Settings
 from nimble_app.server.system_one import Answer, SystemOneReply, questions_for
-from nimble_core.schema import Question, parse_schema
+from nimble_core.questions import Question
+from nimble_core.schema import parse_schema
 from nimble_core.texts import Text, as_string
 
 _SECONDS = 60
@@ -20,6 +21,7 @@ _SECONDS = 60
 class CompareRequest(BaseModel):
     text: Text
     questions: dict[str, Any] = Field(alias="schema")
+    policy: str | None = None
 
 
 def compare_routes(settings: Settings, base_url: str) -> APIRouter:
@@ -32,8 +34,10 @@ def compare_routes(settings: Settings, base_url: str) -> APIRouter:
         """Ask the other endpoint, and return its answers as `/v1/score` would."""
         with blaming("text", "schema"):
             as_string(body.text)
+            as_string([body.policy])
             questions = parse_schema(body.questions)
-        asked = {"model": settings.compare_model, "state": body.text, "questions": questions_for(questions)}
+            state = {"policy": body.policy, "text": body.text} if body.policy else body.text
+            asked = {"model": settings.compare_model, "state": state, "questions": questions_for(questions)}
         try:
             async with httpx2.AsyncClient(timeout=_SECONDS) as client:
                 started = time.perf_counter()

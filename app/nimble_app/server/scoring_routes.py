@@ -1,12 +1,13 @@
 """The routes that score."""
 
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from nimble_app.server import system_one
 from nimble_app.server.bodies import JsonRoute
@@ -15,6 +16,8 @@ from nimble_app.server.errors import Reply, blaming, invalid
 from nimble_app.server.uploads import Upload
 from nimble_app.server.worker import QueuedBackend
 from nimble_core import InputError, ParallelScorer
+from nimble_core.layouts import MAX_ORDERS
+from nimble_core.parts import parts_of
 from nimble_core.tables import read_table, score_table
 from nimble_core.texts import Text
 
@@ -31,6 +34,13 @@ class _Asking(BaseModel):
     model: str | None = Field(None, description="Default: the server's first.")
     questions: dict[str, Any] | None = Field(None, alias="schema", description="Default: the model's own.")
     truncate: bool = Field(False, description="Cut a text that is too long, and flag it.")
+    policy: str | None = Field(None, description="Rules that are shown before each text. Default: the model's own.")
+    orders: StrictInt | None = Field(None, ge=1, le=MAX_ORDERS, description="Orders of the choices to average over.")
+    evidence: StrictBool | Annotated[StrictInt, Field(ge=0)] = Field(False, description="Sentences for each answer.")
+
+    def applied(self, scorer: ParallelScorer) -> ParallelScorer:
+        with blaming("orders" if self.orders else "policy", "schema"):
+            return scorer.asking(truncate=self.truncate, policy=self.policy, orders=self.orders, evidence=self.evidence)
 
 
 class ScoreRequest(_Asking):
@@ -66,14 +76,15 @@ def scoring_routes(engine: Engine) -> APIRouter:
         """Return the Python result for `text`. For `texts`, return `results`, with an `error` for each bad one."""
 
         def work(scorer: ParallelScorer) -> Reply:
-            scorer.truncate = body.truncate
+            scorer = body.applied(scorer)
             if body.text is not None:
                 with blaming("text", "schema"):
                     engine.metrics.add(result := scorer.score(body.text, body.questions))
                 return Reply(result)
             texts = body.texts or []
             with blaming("texts", "schema"):
-                choices = sum(len(question.choices) for question in scorer.questions(body.questions))
+                parts = chain(*parts_of(scorer.questions(body.questions)).values())
+                choices = sum(len(part.choices) for part in parts)
                 if choices * len(texts) > MAX_LOGITS:
                     raise InputError(f"Texts times choices is over the limit of {MAX_LOGITS}. Send fewer at a time.")
                 results = list(scorer.score_many(texts, body.questions))
@@ -90,7 +101,7 @@ def scoring_routes(engine: Engine) -> APIRouter:
         """Return a CSV, TSV or JSONL table as CSV, with the answers added."""
 
         def work(scorer: ParallelScorer) -> Response:
-            scorer.truncate = body.truncate
+            scorer = body.applied(scorer)
             reading: dict[str, Any] = {"text_column": body.file.text_column, "encoding": body.file.encoding}
             with TemporaryDirectory(prefix="nimble-") as scratch, blaming("file", "schema"):
                 source, output = body.file.save(Path(scratch)), Path(scratch, "answers.csv")
@@ -124,5 +135,6 @@ def _listing(name: str, model: Model) -> dict[str, Any]:
         "description": f"{name} on Nimble {version('nimble-core')} ({scorer.backend.name}, {scorer.backend.dtype})",
         "release_date": model.loaded.isoformat(),
         "x_schema": scorer.checkpoint.contract.schema,
+        "x_policy": scorer.form.policy or None,
         "x_max_input_tokens": scorer.max_input_tokens,
     }

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from nimble_core import ParallelScorer
 from nimble_core.errors import InputError, SchemaError
-from nimble_core.schema import MAX_CHOICES, MAX_FIELDS, Question, parse_schema
+from nimble_core.questions import Question
+from nimble_core.schema import MAX_CHOICES, MAX_FIELDS, parse_schema
 from nimble_core.scorer import Result
 from nimble_core.texts import Text, as_string
 
@@ -96,6 +97,8 @@ def questions_for(questions: Iterable[Question]) -> dict[str, Any]:
     """Word Nimble's questions for a System One endpoint."""
     asked = {}
     for question in questions:
+        if question.kind == "multi" or question.parent:
+            raise SchemaError(f"Field {question.name!r}: System One has no multi or dependent fields. Remove it.")
         notes = {choice.key: choice.description for choice in question.choices}
         kind, criteria = {
             "boolean": ("noul", notes if any(notes.values()) else None),
@@ -120,7 +123,9 @@ def _field(name: str, asked: Noul | Choice | Score, own: Question | None) -> dic
         levels = [words(level) or json.dumps(level) for level in asked.criteria]
         return field | ({"type": "score", "levels": levels} if levels[1:] else {"type": "enum", "choices": levels})
     notes = {key: words(note) for key, note in (asked.criteria or {}).items()}
-    kind = {"type": "boolean"} if isinstance(asked, Noul) else {"type": "enum", "choices": list(notes)}
+    kind: dict[str, Any] = {"type": "boolean"} if isinstance(asked, Noul) else {"type": "enum", "choices": list(notes)}
+    if own and own.none and isinstance(asked, Choice) and own.none.key in notes and notes.keys() != {own.none.key}:
+        kind |= {"choices": [key for key in notes if key != own.none.key], "allow_none": own.none.key}
     return field | kind | {"choice_descriptions": notes}
 
 
@@ -131,7 +136,8 @@ def _answer(asked: Noul | Choice | Score, field: Mapping[str, Any]) -> dict[str,
     count = len(scores)
     if isinstance(asked, Choice):
         confidence = max(0.0, (count * field["probability"] - 1) / (count - 1)) if count > 1 else 1.0
-        return {"type": "choice", "choice": field["value"], "confidence": confidence, "probabilities": scores} | extra
+        choice = field["none_label"] if field["value"] is None else field["value"]
+        return {"type": "choice", "choice": choice, "confidence": confidence, "probabilities": scores} | extra
     shares, mode = list(scores.values()), field["value"] if count > 1 else 0
     spread = math.fsum(share * abs(level - mode) for level, share in enumerate(shares))
     even_spread = math.fsum(abs(level - (count - 1) / 2) for level in range(count)) / count

@@ -13,11 +13,15 @@ import pyarrow as pa
 
 from nimble_core import ParallelScorer
 from nimble_core.calibration import DriftMonitor
+from nimble_core.combining import part_logits
 from nimble_core.labelled import Example, text_digest
+from nimble_core.labelled.examples import chosen_tags
 from nimble_core.labelled.labels import label_text
 from nimble_core.labelled.scoring import check_examples, score_examples
 from nimble_core.labelled.units import unit_numbers
-from nimble_core.schema import Question, schema_of
+from nimble_core.parts import tag_parts
+from nimble_core.questions import Question
+from nimble_core.schema import schema_of
 from nimble_core.scorer import Result
 from nimble_core.seen import read_seen, unpack_digests
 from nimble_evaluation.quality.saved import COLUMNS, Run
@@ -68,7 +72,9 @@ def _answers(example: Example, result: Result) -> Iterator[dict[str, Any]]:
     where = example.where.encode(errors="replace").decode()
     row = {"where": where.rpartition(", ")[2], "group": example.group, "text": text, "columns": json.dumps(cells)}
     for question in example.questions:
-        if label := example.labels.get(question.name):
+        if question.kind == "multi":
+            yield from (row | answer for answer in _tag_answers(example, question, result["fields"][question.name]))
+        elif label := example.labels.get(question.name):
             field, values = result["fields"][question.name], [choice.value for choice in question.choices]
             yield row | {
                 "field": question.name,
@@ -83,6 +89,27 @@ def _answers(example: Example, result: Result) -> Iterator[dict[str, Any]]:
                 "in_set": values[label.choice] in field["set"] if "set" in field else None,
                 "set_size": len(field["set"]) if "set" in field else None,
             }
+
+
+def _tag_answers(example: Example, question: Question, field: Result) -> Iterator[dict[str, Any]]:
+    """A yes or no for each choice of a multi field. The first also holds the verdicts on the whole set."""
+    parts = list(tag_parts(question))
+    truth = chosen_tags(example, parts)
+    whole = {} if truth is None else {"whole": truth == field["value"], "accepted": field.get("accepted")}
+    for part, choice in zip(parts, question.choices, strict=True):
+        if label := example.labels.get(part.name):
+            score = field["scores"][choice.key]
+            yield whole | {
+                "field": part.name,
+                "type": "multi",
+                "choices": ["false", "true"],
+                "logits": part_logits(part, field),
+                "scores": [1 - score, score],
+                "soft": label.soft,
+                "label": label.choice,
+                "answer": int(choice.value in field["value"]),
+            }
+            whole = {}
 
 
 def _mark_flips(scorer: ParallelScorer, examples: list[Example], answers: list[list[dict[str, Any]]]) -> None:

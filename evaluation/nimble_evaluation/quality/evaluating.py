@@ -12,7 +12,7 @@ from nimble_core import InputError, NimbleError, ParallelScorer
 from nimble_core.checkpoint import open_checkpoint
 from nimble_core.files import is_free, new_folder, write_json, write_whole
 from nimble_core.labelled import Data, Example, read_labelled
-from nimble_core.schema import Schema, parse_schema
+from nimble_core.schema import AnySchema, parse_schema
 from nimble_core.settings import positive_whole
 from nimble_evaluation.quality.answering import answer_set
 from nimble_evaluation.quality.page import draw_page
@@ -27,7 +27,7 @@ def evaluate(
     models: str | PathLike[str] | Sequence[str | PathLike[str]],
     data: Data,
     output: str | PathLike[str],
-    schema: Schema | None = None,
+    schema: AnySchema | None = None,
     *,
     split: str = "test",
     rows: int | None = None,

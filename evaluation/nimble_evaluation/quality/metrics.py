@@ -19,18 +19,21 @@ def measure(outcomes: Outcomes) -> dict[str, Estimate]:
     gaps = draws.totals(outcomes.probability - outcomes.right, _bins(outcomes), _ECE_BINS)
     counts, errors = _surest_first(outcomes, draws)
     area = np.nansum(ratio(errors, counts) * np.diff(counts, prepend=0), 1) / counts[:, -1]
+    f1 = _macro_f1(outcomes, draws)
+    wrong = 1 - np.where(outcomes.is_tag, outcomes.whole, outcomes.right)
     found = {
         "accuracy": draws.mean(outcomes.right, share=True),
-        "macro_f1": estimate(_macro_f1(outcomes, draws), biased=True),
+        "macro_f1": None if np.isnan(f1[0]) else estimate(f1, biased=True),
         "log_loss": draws.mean(outcomes.log_loss),
         "brier": draws.mean(outcomes.brier),
         "ece": estimate(abs(gaps).sum(1) / counts[:, -1], biased=True),
         "ordinal_error": draws.mean(outcomes.ordinal_error),
         "pair_accuracy": draws.mean(_whole_pairs(outcomes), share=True),
+        "whole_sets": draws.mean(outcomes.whole, share=True),
         "risk_coverage_area": estimate(area),
         "flip_rate": draws.mean(outcomes.flipped, share=True),
         "accepted": draws.mean(outcomes.accepted, share=True),
-        "accepted_error": draws.mean(np.where(outcomes.accepted == 1, 1 - outcomes.right, np.nan), share=True),
+        "accepted_error": draws.mean(np.where(outcomes.accepted == 1, wrong, np.nan), share=True),
         "set_coverage": draws.mean(outcomes.in_set, share=True),
         "set_size": draws.mean(outcomes.set_size),
     }
@@ -93,14 +96,16 @@ def _macro_f1(outcomes: Outcomes, draws: Resampler) -> np.ndarray:
     """Average F1 over each field's choices that occur as a label or an answer, and then over the fields."""
     classes, places = np.unique([outcomes.truth, outcomes.answer], return_inverse=True)
     truth, answer = places.reshape(2, -1)
-    ones = np.ones(len(truth))
-    either = draws.totals(ones, truth, len(classes)) + draws.totals(ones, answer, len(classes))
+    is_yes = outcomes.said_yes == (truth == answer)
+    counted = (~outcomes.is_tag | is_yes, truth), (~outcomes.is_tag | outcomes.said_yes, answer)
+    either = np.add(*(draws.totals(counts, side, len(classes)) for counts, side in counted))
     scores = np.nan_to_num(ratio(2 * draws.totals(truth == answer, truth, len(classes)), either))
     field = np.empty(len(classes), int)
     field[truth] = field[answer] = outcomes.field
     order = np.argsort(field)
     starts = np.unique(field[order], return_index=True)[1]
-    return np.nanmean(ratio(*(np.add.reduceat(part[:, order], starts, 1, float) for part in (scores, either > 0))), 1)
+    by_field = ratio(*(np.add.reduceat(part[:, order], starts, 1, float) for part in (scores, either > 0)))
+    return ratio(np.nansum(by_field, 1), np.isfinite(by_field).sum(1))
 
 
 def _whole_pairs(outcomes: Outcomes) -> np.ndarray:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _LEAST_PROBABILITY = np.finfo(float).eps  # as scikit-learn clips
+_VERDICTS = ("accepted", "in_set", "set_size", "flipped", "whole")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +25,13 @@ class Outcomes:
     log_loss: np.ndarray
     brier: np.ndarray
     ordinal_error: np.ndarray
+    is_tag: np.ndarray  # whether it is a choice of a multi field, whose F1 is that of yes alone
+    said_yes: np.ndarray
     accepted: np.ndarray
     in_set: np.ndarray
     set_size: np.ndarray
     flipped: np.ndarray
+    whole: np.ndarray  # at the first choice of a multi field, whether all its choices are right
 
     def take(self, places: np.ndarray) -> Self:
         return type(self)(*(getattr(self, field.name)[places] for field in fields(self)))
@@ -81,7 +85,7 @@ class Choices:
             "majority": majority,
             "class prior": self._outcomes(prior, commonest - self._starts),
         }
-        blanks = dict.fromkeys(("accepted", "in_set", "set_size", "flipped"), self._blank())
+        blanks = dict.fromkeys(_VERDICTS, self._blank())
         blanks_and_pairs = {"uniform": blanks | {"pair": np.full(len(guesses), -1)}}
         return {name: replace(one, **blanks_and_pairs.get(name, blanks)) for name, one in found.items()}
 
@@ -103,5 +107,7 @@ class Choices:
             -np.add.reduceat(self._shares * np.log(scores.clip(_LEAST_PROBABILITY)), starts),
             np.where(self._sizes == 2, squares / 2, squares),  # the usual forms, and scikit-learn's
             np.where(pc.equal(table["type"], "score").to_numpy(), abs(answers - self._labels), np.nan),
-            *(table[name].cast(pa.float64()).to_numpy() for name in ("accepted", "in_set", "set_size", "flipped")),
+            pc.equal(table["type"], "multi").to_numpy(),
+            answers == 1,
+            *(table[name].cast(pa.float64()).to_numpy() for name in _VERDICTS),
         )

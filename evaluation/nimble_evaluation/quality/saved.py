@@ -13,9 +13,9 @@ from nimble_core.errors import InputError, first_line
 from nimble_core.files import check_version, write_whole
 
 LOGITS_FILE = "logits.parquet"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-# One row for each labelled field of each text. docs/evaluation.md describes the columns.
+# One row for each labelled field of each text, or each choice of a multi field. See docs/evaluation.md.
 COLUMNS = pa.schema(
     {
         "set": pa.string(),
@@ -37,6 +37,7 @@ COLUMNS = pa.schema(
         "in_set": pa.bool_(),
         "set_size": pa.int32(),
         "flipped": pa.bool_(),
+        "whole": pa.bool_(),
     }
 )
 _KEY = b"nimble"
@@ -65,7 +66,8 @@ def read_runs(folder: Path) -> tuple[list[Run], list[str]]:
         notes = json.loads((table.schema.metadata or {})[_KEY])
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{file} is not the saved logits of an evaluation ({first_line(error)}).") from None
-    check_version(file, notes, FORMAT_VERSION)
+    if check_version(file, notes, FORMAT_VERSION) == 1:
+        table = table.append_column("whole", pa.nulls(len(table), pa.bool_()))
     return [
         Run(facts, table.filter((pc.field("set") == facts["set"]) & (pc.field("model") == facts["model"])))
         for facts in notes["runs"]

@@ -12,6 +12,7 @@ METRICS = {
     "ece": ("ECE", ".3f"),
     "ordinal_error": ("Ordinal error", ".2f"),
     "pair_accuracy": ("Whole pairs right", ".1%"),
+    "whole_sets": ("Whole sets right", ".1%"),
     "risk_coverage_area": ("Risk-coverage area", ".3f"),
     "flip_rate": ("Flip rate", ".1%"),
     "accepted": ("Accepted", ".1%"),

@@ -23,20 +23,30 @@ function bar(label, share, top) {
 }
 
 function answer(name, question, field, differs) {
-  const all = (question.levels ?? question.choices ?? [true, false]).map((choice, place) => {
-    const key = String(question.levels ? place : choice);
-    return { label: String(choice), share: field.scores[key], top: key === String(field.value) };
-  });
-  const listed = all.length > MOST_BARS ? all.toSorted((a, b) => b.share - a.share).slice(0, MOST_BARS - 1) : all;
+  const several = Array.isArray(field.value);
+  const chosen = [field.value].flat().map((value) => String(question?.choices?.[question.values?.indexOf(value)] ?? value));
+  const asked = question?.choices ?? (question?.type === "boolean" ? [true, false] : []);
+  const keys = [...new Set([...asked.map(String), ...Object.keys(field.scores)])]; // an object would put numbers first
+  const all = keys.map((key) => ({
+    label: question?.levels?.[key] ?? key,
+    share: field.scores[key],
+    top: field.value === null ? key === (field.none_label ?? keys.at(-1)) : chosen.includes(key),
+  }));
+  const likeliest = all.toSorted((a, b) => b.share - a.share).filter(({ top }, place) => top || place < MOST_BARS - 1);
+  const listed = all.length > MOST_BARS ? likeliest : all;
   const rest = all.filter((choice) => !listed.includes(choice));
   const [accepted, why] = verdict(field);
-  const badges = [badge(accepted ? "accepted" : "escalate"), differs && badge("differs")];
+  const badges = [badge(accepted ? "accepted" : "escalate"), field.unsure && badge("unsure"), differs && badge("differs")];
   return make(
     "div",
     { className: "answer" },
     make("div", { className: "row" }, make("h3", {}, name), badges),
     listed.map(({ label, share, top }) => bar(label, share, top)),
-    rest.length && bar(`${rest.length} others`, rest.reduce((sum, { share }) => sum + share, 0)),
+    rest.length && !several && bar(`${rest.length} others`, rest.reduce((sum, { share }) => sum + share, 0)),
+    several && note(chosen.length ? `Chosen: ${chosen.join(", ")}.` : "None applies."),
+    (field.evidence ?? []).map(({ choice, text, drop }) =>
+      make("blockquote", {}, text, note(`Without this, ${choice ?? "none"} is ${(100 * drop).toFixed(1)} points less likely.`)),
+    ),
     why && note(why),
   );
 }
@@ -57,10 +67,10 @@ function draw() {
   $("reset-threshold").hidden = !(calibrated && ownThreshold);
   if (!shown) return;
   const { schema, sides } = shown;
-  const rows = Object.entries(fields.length ? schema : {}).map(([name, question]) => {
+  const rows = Object.keys(sides.find(({ result }) => result)?.result.fields ?? {}).map((name) => {
     const answered = sides.map(({ result }) => result?.fields[name]);
-    const differs = new Set(answered.filter(Boolean).map((field) => field.value)).size > 1;
-    const cells = answered.map((field) => (field ? answer(name, question, field, differs) : make("div")));
+    const differs = new Set(answered.filter(Boolean).map((field) => JSON.stringify(field.value))).size > 1;
+    const cells = answered.map((field) => (field ? answer(name, schema[name], field, differs) : make("div")));
     return make("div", { className: "sides field" }, cells);
   });
   $("answers").replaceChildren(make("div", { className: "sides" }, sides.map(heading)), ...rows);

@@ -7,6 +7,20 @@ export const EXAMPLES = {
       mood: { type: "score", description: "How does the writer feel?", levels: ["calm", "annoyed", "furious"] },
     },
   },
+  "Tags and queues": {
+    text: "I ordered a lamp last month. It came a week late. The shade was smashed.",
+    schema: {
+      team: { type: "enum", description: "Which team should handle this?", choices: ["billing", "shipping"], allow_none: true },
+      queue: {
+        type: "enum",
+        description: "Which queue?",
+        choices: ["refund", "invoice", "lost parcel", "broken item"],
+        depends_on: "team",
+        allowed: { billing: ["refund", "invoice"], shipping: ["lost parcel", "broken item"] },
+      },
+      tags: { type: "multi", description: "What went wrong?", choices: ["delay", "damage", "price"] },
+    },
+  },
   "Film review": {
     text: "A warm, funny and beautifully acted film. I left the cinema smiling.",
     schema: {

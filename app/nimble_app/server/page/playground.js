@@ -11,7 +11,14 @@ const ELSEWHERE = ""; // stands for the other endpoint among the models' names
 let models = [];
 let features = {};
 
-const request = () => ({ model: $("model").value, text: $("text").value, schema: getSchema() });
+const request = () => ({
+  model: $("model").value,
+  text: $("text").value,
+  schema: getSchema(),
+  policy: $("policy").value || undefined,
+  orders: $("orders").valueAsNumber || undefined,
+  evidence: $("evidence").checked || undefined,
+});
 
 async function score() {
   const { model, ...asked } = request();
@@ -32,9 +39,9 @@ async function scoreTable(file) {
   if (link) URL.revokeObjectURL(link.href);
   $("table-status").textContent = `Scoring ${file.name}…`;
   try {
-    const { model, schema } = request();
+    const { text, ...asked } = request();
     const packed = await upload(file, $("text-column").value, $("encoding").value);
-    const response = await send("v1/table", { model, schema, file: packed });
+    const response = await send("v1/table", { ...asked, file: packed });
     const [rows, errors] = ["rows", "errors"].map((what) => response.headers.get(`x-nimble-${what}`));
     const href = URL.createObjectURL(await response.blob());
     const download = `${file.name.replace(/\.\w+$/, "")}-answers.csv`;
@@ -64,7 +71,8 @@ function showExample() {
 
 export function chooseModel(name) {
   $("model").value = name;
-  const own = models.find((model) => model.name === name).x_schema;
+  const { x_schema: own, x_policy: policy } = models.find((model) => model.name === name);
+  $("policy").placeholder = policy ?? "";
   if (own) setSchema(own);
   $("fixed-note").hidden = !own;
 }
