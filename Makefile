@@ -30,7 +30,7 @@ test-gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/backends:$(CURDIR)/training:$
 test-gpu: export HF_HUB_OFFLINE := 1
 test-gpu:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'PyTorch sees no GPU'"
-	$(PYTHON) -m pytest -m gpu tests/backends tests/gpu tests/speed tests/training/test_gradients.py
+	$(PYTHON) -m pytest -m gpu tests/backends tests/encoders tests/gpu tests/speed tests/training/test_gradients.py
 	$(PYTHON) -m nimble_app bench --backend cuda --model random:qwen3.5-9b --shape question --repeats 20
 	$(PYTHON) -m nimble_app bench --backend cuda --model random:qwen3.5-4b --shape document --repeats 20
 

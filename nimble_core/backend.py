@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Protocol
+from typing import Protocol, cast
 
 from nimble_core.checkpoint import Checkpoint
 from nimble_core.errors import InputError, ModelError, did_you_mean
@@ -67,6 +67,10 @@ def batch_tokens(backend: Backend) -> int:
 def open_backend(checkpoint: Checkpoint, options: BackendOptions) -> Backend:
     """Load the checkpoint's weights into the named backend."""
     module = _MODULES[options.name.partition(":")[0]]
+    if checkpoint.contract.form.is_encoder:
+        if module == "mlx":
+            raise ModelError(f"Model {checkpoint.name!r} is an encoder, which MLX does not run. Use the cpu backend.")
+        return cast(Backend, import_module("nimble_backends.encoders.load").load(checkpoint, options))
     apple_silicon = (platform.system(), platform.machine()) == ("Darwin", "arm64")
     if options.name == "auto" and (checkpoint.mlx_quantised or (apple_silicon and find_spec("mlx_lm"))):
         module = "mlx"

@@ -7,6 +7,7 @@ from typing import Any
 
 from nimble_core.bespoke import read_bespoke_contract
 from nimble_core.contract import CONTRACT, Contract, read_contract
+from nimble_core.encoder_files import POSITIONS_FROM_2, encoder_form
 from nimble_core.errors import ModelError
 from nimble_core.files import read_json, setting
 from nimble_core.hub import locate
@@ -15,6 +16,7 @@ DEFAULT_MODEL = "Qwen/Qwen3.5-4B"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 CALIBRATION = "calibration.json"
+CASCADE = "cascade.json"
 TOKENIZER_FILES = ("tokenizer*", "chat_template.*", "vocab.*", "merges.txt", "*_tokens.json", "*_tokens_map.json")
 
 _WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
@@ -47,7 +49,8 @@ class Checkpoint:
     @property
     def window(self) -> int | None:
         """The most tokens that the model takes, if it has such a limit."""
-        return next(filter(None, map(self._number, _WINDOW_KEYS)), None)
+        window = next(filter(None, map(self._number, _WINDOW_KEYS)), None)
+        return window - 2 if window and self.config.get("model_type") in POSITIONS_FROM_2 else window
 
     @property
     def vocabulary(self) -> int | None:
@@ -103,6 +106,10 @@ def open_checkpoint(model: str, revision: str | None = None, *, base: str | None
         raise ModelError(f"{weights} has no weights in the safetensors format, the only one that Nimble loads.")
     base_name = str(weights) if Path(base_name).expanduser().is_dir() else base_name
     config = read_json(weights / "config.json")
+    if not (folder / CONTRACT).exists() and (form := encoder_form(weights, config)):
+        contract = Contract(form)
+    if contract.form.is_encoder and (folder / ADAPTER_CONFIG).exists():
+        raise ModelError(f"Model {model!r} is an adapter on an encoder. Merge it into its base with PEFT.")
     return Checkpoint(model, commit, folder, weights, weights_revision, base_name, config, contract)
 
 

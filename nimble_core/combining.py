@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from nimble_core.compiled import Compiled
 from nimble_core.decisions import describe
 from nimble_core.dependencies import linked_names, parents_first
-from nimble_core.prompts import CompiledSchema
 from nimble_core.questions import Question
 
 Answer = dict[str, Any]
@@ -16,7 +16,7 @@ Answer = dict[str, Any]
 EVEN_THRESHOLD = 0.5
 
 
-def combine(compiled: CompiledSchema, of_parts: Iterable[Answer]) -> dict[str, Answer]:
+def combine(compiled: Compiled, of_parts: Iterable[Answer]) -> dict[str, Answer]:
     questions, of_parts = compiled.questions, iter(of_parts)
     answers = {name: list(islice(of_parts, len(parts))) for name, parts in compiled.parts.items()}
     linked = linked_names(questions)

@@ -18,7 +18,10 @@ FORMAT_VERSION = 2
 _KEYS = (
     *("format_version", "base_model", "base_revision", "layout", "codes", "wording"),
     *("max_input_tokens", "schema", "learned_tokens", "trained", "pointer"),
-    *("sort_choices", "orders", "text_share", "policy"),
+    *("sort_choices", "orders", "text_share", "policy", "pooling", "scale", "neutral_cosine"),
+)
+_FORM_KEYS = {"orders": int, "policy": str, "pooling": str} | dict.fromkeys(
+    ("text_share", "scale", "neutral_cosine"), int | float
 )
 _VERSION_1 = {"sort_choices": False, "text_share": 0}  # what that version implies
 
@@ -50,12 +53,8 @@ def read_contract(file: Path, content: dict[str, Any]) -> Contract:
     layout, codes = setting(file, content, "layout", str, "text-first"), setting(file, content, "codes", str, "words")
     schema = setting(file, content, "schema", dict)
     tokens = setting(file, content, "learned_tokens", dict, {})
-    showing = {
-        "sort_choices": content.get("sort_choices") is not False,
-        "orders": setting(file, content, "orders", int, 1),
-        "text_share": setting(file, content, "text_share", int | float, PromptFormat().text_share),
-        "policy": setting(file, content, "policy", str, ""),
-    }
+    showing = {key: setting(file, content, key, kind, getattr(PromptFormat(), key)) for key, kind in _FORM_KEYS.items()}
+    showing["sort_choices"] = content.get("sort_choices") is not False
     try:
         questions = () if schema is None and codes != "learned" else parse_schema(schema)
         learned = tuple(_learned_field(question, tokens) for question in questions) if codes == "learned" else ()
@@ -87,6 +86,7 @@ def contract_json(contract: Contract) -> dict[str, Any]:
         "orders": form.orders,
         "text_share": form.text_share,
         "policy": form.policy or None,
+        **{key: getattr(form, key) for key in ("pooling", "scale", "neutral_cosine") if form.layout == "vectors"},
         "max_input_tokens": contract.max_input_tokens,
         "schema": contract.schema,
         "learned_tokens": {field.question.name: list(field.tokens) for field in form.learned} or None,

@@ -7,8 +7,8 @@ from importlib.metadata import version
 from os import PathLike
 from typing import Any
 
+from nimble_core.compiled import Asked
 from nimble_core.errors import InputError
-from nimble_core.prompts import Field
 from nimble_core.scorer import ParallelScorer, Result
 from nimble_core.tree import Readout
 
@@ -54,7 +54,7 @@ class CudaCandidateScorer(ParallelScorer):
     def _result(self, *args: Any, **kwargs: Any) -> Result:
         return super()._result(*args, **kwargs) | {"runtime": dict(self._runtime)}
 
-    def _prompt_facts(self, field: Field, readouts: list[Readout]) -> Result:
+    def _prompt_facts(self, field: Asked, readouts: list[Readout]) -> Result:
         tokens = readouts[0].tokens if readouts else ()
         digest = hashlib.sha256(json.dumps(tokens).encode()).hexdigest()
         prompt = {"prompt_token_count": len(tokens), "prompt_token_sha256": digest}

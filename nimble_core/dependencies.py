@@ -56,6 +56,18 @@ def linked_names(questions: Iterable[Question]) -> set[str]:
     return {name for question in questions if question.parent for name in (question.name, question.parent)}
 
 
+def decided_together(questions: Iterable[Question]) -> list[tuple[str, ...]]:
+    """Group the fields' names: each tree of linked fields, and each other field alone."""
+    parents = {question.name: question.parent for question in questions}
+    roots: dict[str | None, str] = {}
+    for name in parents_first(parents):
+        roots[name] = roots.get(parents[name], name)
+    groups: dict[str, list[str]] = {}
+    for name in sorted(parents):
+        groups.setdefault(roots[name], []).append(name)
+    return list(map(tuple, groups.values()))
+
+
 class _Keys:
     """Finds a choice by its key or, for a score, by its level."""
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from nimble_core.errors import ModelError, first_line
 
-# Never code or pickles, and no second copy of the weights in another format.
+# Never code or pickles, and no second copy of the weights in another format. The numbered folders that are
+# fetched hold sentence-transformers' modules.
 MODEL_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
-_FILES: dict[str, Any] = {"allow_patterns": MODEL_FILES, "ignore_patterns": ["*/*", "consolidated*"]}
+_FILES: dict[str, Any] = {"allow_patterns": MODEL_FILES, "ignore_patterns": ["[!0-9]*/*", "consolidated*"]}
 
 
 def locate(name: str, revision: str | None) -> tuple[Path, str | None]:
@@ -30,7 +31,8 @@ def locate(name: str, revision: str | None) -> tuple[Path, str | None]:
     if revision is None or re.fullmatch("[0-9a-f]{40}", revision):  # a commit never changes
         with suppress(OSError, ValueError):
             path = Path(snapshot_download(name, revision=revision, local_files_only=True, **_FILES))
-            if any(path.glob("*.safetensors")) and any(path.glob("tokenizer*")):
+            has_modules = any(path.glob("[0-9]*/config.json")) or not (path / "modules.json").exists()
+            if any(path.glob("*.safetensors")) and any(path.glob("tokenizer*")) and has_modules:
                 return path, path.name
     try:
         path = Path(snapshot_download(name, revision=revision, **_FILES))

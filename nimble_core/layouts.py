@@ -10,7 +10,9 @@ from nimble_core.questions import Choice, Question
 from nimble_core.texts import broken_character
 from nimble_core.wording import Wording
 
-LAYOUTS = ("text-first", "schema-first", "nimble")
+ENCODER_LAYOUTS = ("vectors", "cross")  # see statements.py
+LAYOUTS = ("text-first", "schema-first", "nimble", *ENCODER_LAYOUTS)
+POOLINGS = ("mean", "cls")
 CODES = ("words", "letters", "learned")
 MAX_ORDERS = 24
 
@@ -27,21 +29,39 @@ class PromptFormat:
     orders: int = 1  # how many orders of the choices to average over
     text_share: float = 0.25  # of the token limit; a list of choices that would leave less for the text is left out
     policy: str = ""
+    # For option vectors: a logit is scale * (cosine - neutral_cosine), so none wins when no choice is nearer than that.
+    pooling: str = "mean"
+    scale: float = 20.0
+    neutral_cosine: float = 0.3
     # What Bespoke's checkpoints fix besides
     wide_system: str = ""  # the system prompt when a field has more than 26 choices
     max_choices: int | None = None
     letters: tuple[str, ...] = ()
     letter_tokens: tuple[int, ...] = ()
 
+    @property
+    def is_encoder(self) -> bool:
+        return self.layout in ENCODER_LAYOUTS
+
+    @property
+    def asks_fields_apart(self) -> bool:
+        """Whether a field's answer is the same whatever else is in the schema."""
+        return self.layout == "text-first" or self.codes == "learned" or self.is_encoder
+
+    @property
+    def preamble(self) -> str:
+        return self.wording.policy.format(policy=self.policy.strip()) if self.policy.strip() else ""
+
     def __post_init__(self) -> None:
-        for name, value, known in (("layout", self.layout, LAYOUTS), ("codes", self.codes, CODES)):
+        named = (("layout", self.layout, LAYOUTS), ("codes", self.codes, CODES), ("pooling", self.pooling, POOLINGS))
+        for name, value, known in named:
             if value not in known:
                 raise InputError(
                     f"{name} must be one of {', '.join(known)}, not {value!r}.{did_you_mean(value, known)}"
                 )
         if type(self.orders) is not int or not 1 <= self.orders <= MAX_ORDERS:
             raise InputError(f"orders must be a whole number from 1 to {MAX_ORDERS}, not {self.orders!r}.")
-        if self.orders > 1 and self.layout != "text-first":
+        if self.orders > 1 and self.layout != "text-first" and not self.is_encoder and self.codes != "learned":
             raise InputError(f"orders needs the text-first layout, and this is {self.layout}. Leave orders out.")
         if not isinstance(self.policy, str):
             raise InputError(f"The policy must be a string, not {type(self.policy).__name__}.")
@@ -77,8 +97,7 @@ def write_script(
     form: PromptFormat, questions: Sequence[Question], codes: Sequence[Sequence[str]], unlisted: Collection[str] = ()
 ) -> Script:
     """Word the prompts. `codes` has the code of each question's choices; `unlisted` questions do not show theirs."""
-    words = form.wording
-    policy = words.policy.format(policy=form.policy.strip()) if form.policy.strip() else ""
+    words, policy = form.wording, form.preamble
     if form.layout == "nimble":
         return _nimble_script(form, questions, codes, policy)
     if form.codes == "learned":

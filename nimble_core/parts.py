@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from nimble_core.dependencies import linked_names, parents_first
+from nimble_core.dependencies import decided_together, linked_names, parents_first
 from nimble_core.errors import SchemaError
 from nimble_core.questions import Choice, Question
 
@@ -24,7 +24,7 @@ def parts_of(questions: Sequence[Question]) -> dict[str, tuple[Question, ...]]:
     _check_size(questions, by_name)
     parts = {question.name: tuple(_parts(question, by_name)) for question in questions}
     names = set(by_name)
-    for part in (part for own in parts.values() for part in own if part.part_of):
+    for part in (part for name, own in parts.items() for part in own if part.name != name):
         if part.name in names:
             raise SchemaError(
                 f"Field {part.field!r}: a part of it and another field are both {part.name!r}. Rename one."
@@ -45,19 +45,17 @@ def whole_digests(questions: Sequence[Question], of_parts: Mapping[str, Sequence
     own = {name: digests[0] for name, digests in of_parts.items()}
     for question in (question for question in questions if question.kind == "multi" or question.parent):
         keys = (choice.key for choice in by_name[question.parent or question.name].choices)
-        own[question.name] = _digest(sorted(zip(keys, of_parts[question.name], strict=True)))
-    paths: dict[str, str] = {}
-    roots: dict[str, str] = {}
-    trees: dict[str, list[str]] = {}
+        own[question.name] = short_digest(sorted(zip(keys, of_parts[question.name], strict=True)))
+    paths: dict[str | None, str] = {}
     for name in parents_first({name: by_name[name].parent for name in linked}):
-        parent = by_name[name].parent or ""
-        paths[name], roots[name] = _digest((paths.get(parent), own[name])), roots.get(parent, name)
-        trees.setdefault(roots[name], []).append(paths[name])
-    whole = {root: _digest(sorted(members)) for root, members in trees.items()}
-    return own | {name: _digest((path, whole[roots[name]])) for name, path in paths.items()}
+        paths[name] = short_digest((paths.get(by_name[name].parent), own[name]))
+    for tree in decided_together(by_name[name] for name in linked):
+        whole = short_digest(sorted(paths[name] for name in tree))
+        own |= {name: short_digest((paths[name], whole)) for name in tree}
+    return own
 
 
-def _digest(content: object) -> str:
+def short_digest(content: object) -> str:
     return hashlib.sha256(ascii(content).encode()).hexdigest()[:16]
 
 

@@ -6,8 +6,8 @@ from itertools import chain
 
 from nimble_core.backend import Backend
 from nimble_core.codes import log_softmax
+from nimble_core.compilers import compile_schema
 from nimble_core.layouts import PromptFormat
-from nimble_core.prompts import CompiledSchema
 from nimble_core.schema import Schema, parse_schema
 from nimble_core.tokenizer import Tokenizer
 from nimble_core.tree import Readout
@@ -28,7 +28,7 @@ _SCHEMA = {
 
 def probe_readouts(tokenizer: Tokenizer, form: PromptFormat, schema: Schema | None, limit: int) -> list[list[Readout]]:
     """Return each probe text's readouts, for `schema` or else for two questions that suit any general model."""
-    compiled = CompiledSchema(tokenizer, form, parse_schema(schema or _SCHEMA), limit)
+    compiled = compile_schema(tokenizer, form, parse_schema(schema or _SCHEMA), limit)
     return [list(chain(*compiled.readouts(compiled.body(text, truncate=True)))) for text in _TEXTS]
 
 

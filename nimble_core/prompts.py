@@ -1,26 +1,22 @@
-"""The schema compiler: questions to tokens once, and then each text to its readouts."""
+"""The schema compiler for language models: questions to tokens once, and then each text to its readouts."""
 
 import hashlib
 import re
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain, islice, zip_longest
 from string import ascii_uppercase
+from typing import Any
 
 from nimble_core.codes import Fork, SameCodeError, choice_logits, find_forks, letter_codes
-from nimble_core.errors import InputError, ModelError, SchemaError
+from nimble_core.compiled import Body, Compiled
+from nimble_core.errors import ModelError, SchemaError
 from nimble_core.layouts import PromptFormat, ask, choice_words, presentations, reply_around, write_script
 from nimble_core.learned import LearnedField, find_learned
-from nimble_core.parts import parts_of, whole_digests
 from nimble_core.questions import Question
 from nimble_core.tokenizer import AFTER_WORD, Tokenizer
 from nimble_core.tree import Readout, Tokens
-
-# A text this long for its limit is first measured on its beginning alone, so that a refusal is quick.
-_CHARACTERS_A_TOKEN = 16
-_ALWAYS_MEASURED = 200_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +38,12 @@ class Field:
         views = [choice_logits(one.forks, list(islice(rows, len(one.forks))), len(one.codes)) for one in self.views]
         return [sum(own) / len(views) for own in zip(*views, strict=True)] if self.others else views[0]
 
+    def facts(self) -> dict[str, Any]:
+        return {
+            "candidate_token_ids": list(self.forks[0].candidates) if len(self.forks) == 1 else self.code_tokens(),
+            "code_to_choice": {code: c.value for code, c in zip(self.codes, self.question.choices, strict=True)},
+        }
+
     def code_tokens(self) -> list[list[int]]:
         """Return, for each choice, the tokens that are read for it."""
         tokens: list[list[int]] = [[] for _ in self.codes]
@@ -52,16 +54,7 @@ class Field:
         return tokens
 
 
-@dataclass(frozen=True, slots=True)
-class Body:
-    """The tokens that hold one text. `uncut` is the length that its longest prompt had, if the text was cut."""
-
-    tokens: Tokens
-    uncut: int | None = None
-    characters: int | None = None  # those that were kept, if it was cut
-
-
-class CompiledSchema:
+class CompiledSchema(Compiled):
     """A prompt is `opening + body + ending + the path to a fork`. Only the body depends on the text.
 
     Parts meet just before a space, where tokens do not join, so they equal the whole prompt tokenised at once.
@@ -71,10 +64,10 @@ class CompiledSchema:
         self, tokenizer: Tokenizer, form: PromptFormat, questions: Sequence[Question], limit: int, spare: int = 0
     ) -> None:
         """A prompt is worded for `limit` tokens, and may then go over that by `spare`."""
-        self._tokenizer, self._form, self.limit = tokenizer, form, limit + spare
+        super().__init__(tokenizer, questions, limit + spare)
+        self._form = form
         chat = form.codes != "learned"
         self._after = tokenizer.frame(form.wording.system, chat)[1]
-        self.questions, self.parts = questions, parts_of(questions)
         parts = list(chain(*self.parts.values()))
         learned: list[Tokens] = []
         if form.codes == "learned":
@@ -105,8 +98,7 @@ class CompiledSchema:
         self.opening = head + opening
         self._escape = script.escape
         self._bridge, carried = _cut_at_last_space(script.bridge)
-        self.fields: list[Field] = []  # one for each part
-        self._around = 0  # the tokens of the longest prompt, less the body
+        self.fields: list[Field] = []
         written = zip(shown, codes, script.endings, strict=True)
         for part, own, rows in zip_longest(parts, views, learned):
             asked = []
@@ -115,36 +107,8 @@ class CompiledSchema:
                 asked.append(self._field(part, [code_of[c.key] for c in part.choices], carried + ending, rows))
             self.fields.append(replace(asked[0], others=tuple(asked[1:])))
 
-    def body(self, text: str, truncate: bool = False) -> Body:
-        """Tokenise a text. One that would take a prompt over the limit is refused, or on request loses its end."""
-        room = self.limit - self._around
-        sample = self._beginning(text)
-        tokens = self._encode_body(sample)
-        if len(sample) < len(text) and (truncate or len(tokens) <= room):
-            sample, tokens = text, self._encode_body(text)
-        if len(tokens) <= room:
-            return Body(tokens)
-        length = self._around + len(tokens)
-        if not truncate:
-            raise InputError(
-                f"The prompt has {'over ' * (len(sample) < len(text))}{length} tokens; the limit is {self.limit}. "
-                "Shorten the text, or ask for it to be cut (truncate=True, --truncate)."
-            )
-
-        def size(characters: int) -> int:
-            return len(self._encode_body(text[:characters]))
-
-        upper = room + 1
-        while size(upper) <= room:
-            upper *= 2
-        kept = bisect_right(range(1, upper), room, key=size)
-        if not text[:kept].strip():
-            raise InputError(f"The questions leave no room for a text within the limit of {self.limit} tokens.")
-        return Body(self._encode_body(text[:kept]), uncut=length, characters=kept)
-
     @cached_property
     def digests(self) -> list[str]:
-        """For each part, a digest of all that the model is shown but the text. Stored calibrations go by it."""
         shared = hashlib.sha256(ascii((self.opening, self._lead, self._bridge)).encode()).hexdigest()
         digests = []
         for field in self.fields:
@@ -154,25 +118,15 @@ class CompiledSchema:
             digests.append(hashlib.sha256(ascii(own).encode()).hexdigest()[:16])
         return digests
 
-    @cached_property
-    def field_digests(self) -> dict[str, str]:
-        """The same for each field, over all the parts that have a say in its answer."""
-        digests = iter(self.digests)
-        return whole_digests(
-            self.questions, {name: list(islice(digests, len(own))) for name, own in self.parts.items()}
-        )
+    def cost(self, body: Body) -> int:
+        return len(body.tokens) + self._question_tokens
 
     @cached_property
-    def question_tokens(self) -> int:
-        """About how many tokens a text takes besides its own."""
+    def _question_tokens(self) -> int:
         views = [view for field in self.fields for view in field.views]
         return sum(map(len, {view.ending for view in views})) + sum(len(view.forks) for view in views)
 
-    def longest_prompt(self, body: Body) -> int:
-        return self._around + len(body.tokens)
-
     def readouts(self, body: Body, *, reuse_text: bool = True) -> list[list[Readout]]:
-        """Return each part's readouts. `reuse_text` says that a later call may ask about the same text."""
         return [
             [
                 Readout((self.opening, body.tokens, view.ending, fork.path), fork.candidates, 2 if reuse_text else 1)
@@ -181,9 +135,6 @@ class CompiledSchema:
             ]
             for field in self.fields
         ]
-
-    def _beginning(self, text: str) -> str:
-        return text[: max(_ALWAYS_MEASURED, self.limit * _CHARACTERS_A_TOKEN)]
 
     def _too_long_to_list(self, questions: Sequence[Question], limit: int) -> set[str]:
         """Name the questions whose choices would crowd the text out. That depends on the schema alone."""
@@ -199,14 +150,6 @@ class CompiledSchema:
         return {
             name for name, total in zip(names, accumulate(map(sizes.__getitem__, names)), strict=True) if total > room
         }
-
-    def _refuse_huge(self, words: str, owner: str) -> None:
-        sample = self._beginning(words)
-        if len(sample) < len(words) and (length := len(self._tokenizer.encode(sample))) > self.limit:
-            raise SchemaError(
-                f"{owner}: its prompt has over {length} tokens before any text; the limit is {self.limit}. "
-                "Use fewer choices or shorter descriptions."
-            )
 
     def _encode_body(self, text: str) -> Tokens:
         return self._tokenizer.encode(self._lead + self._escape(text) + self._bridge, self._anchor)
@@ -230,14 +173,6 @@ class CompiledSchema:
             ) from None
         self._check_room(question, len(tokens) + max((len(fork.path) for fork in forks), default=0))
         return Field(question, tuple(codes), tokens, forks)
-
-    def _check_room(self, question: Question, tail: int) -> None:
-        self._around = max(self._around, len(self.opening) + tail)
-        if self._around >= self.limit:
-            raise SchemaError(
-                f"Field {question.field!r}: its prompt has {self._around} tokens before any text; the limit is "
-                f"{self.limit}. Use fewer choices or shorter descriptions, or raise max_input_tokens."
-            )
 
     def _up_to_code(self, ending: str, reply: str) -> tuple[Tokens, str, str]:
         """Tokenise from a field's ending to its code, as `_settle` does."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from itertools import chain
 
+from nimble_core.compiled import Body, Compiled
 from nimble_core.evidence import Span, removals, sentences
-from nimble_core.prompts import Body, CompiledSchema
 from nimble_core.texts import Text, as_string
 from nimble_core.tree import Readout
 
@@ -24,7 +24,7 @@ class Request:
 
 
 def make_request(
-    compiled: CompiledSchema, text: Text, truncate: bool, evidence: int = 0, *, reuse_text: bool = False
+    compiled: Compiled, text: Text, truncate: bool, evidence: int = 0, *, reuse_text: bool = False
 ) -> Request:
     string = as_string(text)
     body = compiled.body(string, truncate)
@@ -32,5 +32,5 @@ def make_request(
     spans = sentences(seen) if evidence else []
     bodies = [compiled.body(shorter, truncate=True) for shorter in removals(seen, spans)] if spans else []
     shortened = [own for one in bodies for own in compiled.readouts(one, reuse_text=False)]
-    tokens = sum(len(one.tokens) + compiled.question_tokens for one in (body, *bodies))
+    tokens = sum(compiled.cost(one) for one in (body, *bodies))
     return Request(text, string, body, compiled.readouts(body, reuse_text=reuse_text), spans, shortened, tokens)

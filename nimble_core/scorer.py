@@ -13,12 +13,13 @@ from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from nimble_core.backend import BackendOptions, Reading, batch_tokens, open_backend
-from nimble_core.checkpoint import CALIBRATION, DEFAULT_MODEL, open_checkpoint
+from nimble_core.checkpoint import CALIBRATION, CASCADE, DEFAULT_MODEL, open_checkpoint
 from nimble_core.combining import combine
+from nimble_core.compiled import Asked, Compiled
+from nimble_core.compilers import compile_schema
 from nimble_core.decisions import decide
 from nimble_core.errors import InputError, SchemaError
 from nimble_core.evidence import find_evidence, sentence_count
-from nimble_core.prompts import CompiledSchema, Field
 from nimble_core.questions import Question
 from nimble_core.requests import Request, make_request
 from nimble_core.schema import AnySchema, parse_schema
@@ -32,13 +33,14 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from nimble_core.calibration.applying import Calibrator
+    from nimble_core.calibration.cascade_file import Cascade
 
 Result = dict[str, Any]
 
 MODES = ("parallel", "cached_serial", "independent")
 DEFAULT_CACHE_BYTES = 512 * 2**20
 
-_BATCH_TEXTS = 256  # the most that `score_many` reads ahead
+BATCH_TEXTS = 256  # the most that `score_many` reads ahead
 
 
 class Asking(TypedDict, total=False):
@@ -91,13 +93,15 @@ class ParallelScorer:
         self.max_input_tokens = token_limit(self.checkpoint, max_input_tokens)
         self.temperature = temperature_for(contract, temperature, allow_uncalibrated)
         self.truncate, self.evidence = False, 0
+        self.cascade: Cascade | None = None
+        self.later: tuple[ParallelScorer, ...] = ()  # the models of a cascade after this one
         self._change(**asking)
         self.tokenizer = tokenizer = Tokenizer(self.checkpoint.tokenizer)
         self.backend = open_backend(self.checkpoint, options)
         limit = self.max_input_tokens  # not through self, or a cycle would keep the weights alive
         own = self.form
         self._compiled = lru_cache(32)(
-            lambda questions, policy, orders: CompiledSchema(
+            lambda questions, policy, orders: compile_schema(
                 tokenizer, replace(own, policy=policy, orders=orders), questions, limit
             )
         )
@@ -106,11 +110,20 @@ class ParallelScorer:
             from nimble_core.calibration import applying
 
             self.calibration = applying.open_calibrator(self, own_temperature=temperature is not None)
+        if calibrated and (self.checkpoint.folder / CASCADE).exists():
+            from nimble_core.calibration.cascade_file import read_cascade, stage_folder
+
+            self.cascade = read_cascade(self.checkpoint.folder)
+            shared: dict[str, Any] = {"backend": backend, "dtype": dtype, "max_gpu_memory": max_gpu_memory, **asking}
+            shared |= {"max_input_tokens": max_input_tokens, "cache_bytes": cache_bytes}
+            folders = (stage_folder(self.checkpoint.folder, place) for place in range(1, len(self.cascade.stages)))
+            self.later = tuple(ParallelScorer(folder, **shared) for folder in folders)
 
     def asking(self, **asking: Unpack[Asking]) -> Self:
         """Return a scorer with these options, on the same model and cache."""
         other = copy.copy(self)
         other._change(**asking)
+        other.later = tuple(stage.asking(**asking) for stage in self.later)
         return other
 
     def score(
@@ -133,6 +146,10 @@ class ParallelScorer:
         if mode not in MODES:
             raise InputError(f"mode must be one of {', '.join(MODES)}, not {mode!r}.")
         size = None if field_batch_size is None else positive_whole(field_batch_size, "field_batch_size")
+        if self.cascade:
+            if "error" in (result := next(self.score_many([text], schema))):
+                raise InputError(result["error"])
+            return result
         compiled = self._compile(schema)
         request = make_request(compiled, text, self.truncate, self.evidence, reuse_text=True)
         fields = [*request.readouts, *request.shortened]
@@ -154,6 +171,12 @@ class ParallelScorer:
         if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
             raise InputError("score_many takes a list or other iterable of texts. For one text, use score.")
         scorer = self.asking(**asking)
+        if scorer.cascade:
+            from nimble_core.calibration.escalating import Escalation
+
+            stages, cascade = [scorer, *scorer.later], scorer.cascade
+            scorer.cascade, scorer.later = None, ()  # this copy is now the first model alone
+            return Escalation(cascade, stages, self.questions(schema)).stream(texts)
         return scorer._stream(iter(texts), scorer._compile(schema))
 
     def decide[T: BaseModel](self, text: Text, model: type[T], **asking: Unpack[Asking]) -> Decision[T]:
@@ -170,6 +193,7 @@ class ParallelScorer:
 
     def prompts(self, text: Text, schema: AnySchema | None = None, **asking: Unpack[Asking]) -> list[Prompt]:
         """Return every readout that `score` would make for the whole text, field by field."""
+        self._refuse_encoder("prompts")
         scorer = self.asking(**asking)
         compiled = scorer._compile(schema)
         by_part = zip(compiled.fields, make_request(compiled, text, scorer.truncate).readouts, strict=True)
@@ -177,6 +201,7 @@ class ParallelScorer:
 
     def read(self, prompts: Iterable[Prompt]) -> list[list[float]]:
         """Return the raw candidate logits of each prompt."""
+        self._refuse_encoder("read")
         pairs = [(self._ids(p.token_ids, "token_ids"), self._ids(p.candidate_ids, "candidate_ids")) for p in prompts]
         if not pairs:
             return []
@@ -200,23 +225,26 @@ class ParallelScorer:
     @property
     def notes(self) -> list[str]:
         """The keys of a field's result that say whether to act on it, and why it is what it is."""
-        return (self.calibration.stored.goals.notes if self.calibration else []) + ["evidence"] * bool(self.evidence)
+        notes = self.calibration.stored.goals.notes if self.calibration else []
+        return notes + ["accepted", "answered_by"] * bool(self.cascade) + ["evidence"] * bool(self.evidence)
 
-    def compile(self, questions: tuple[Question, ...]) -> CompiledSchema:
+    def compile(self, questions: tuple[Question, ...]) -> Compiled:
         return self._compiled(questions, self.form.policy, self.form.orders)
 
     def fingerprint(self, schema: AnySchema | None = None) -> str:
         """Return a digest of everything but the text that decides an answer."""
         model = (self.checkpoint.stamp(), self.backend.name, self.backend.dtype)
         applied = self.calibration is not None and self.calibration.fault is None
+        later = [stage.fingerprint(schema or self.checkpoint.contract.schema) for stage in self.later]
         options = (self.form, self.max_input_tokens, self.temperature, self.truncate, self.evidence, applied)
-        return hashlib.sha256(ascii((model, options, self.questions(schema))).encode()).hexdigest()
+        return hashlib.sha256(ascii((model, options, self.questions(schema), later)).encode()).hexdigest()
 
     def clear_cache(self) -> None:
         """Forget every cached prefix."""
-        self.backend.clear_cache()
+        for stage in (self, *self.later):
+            stage.backend.clear_cache()
 
-    def _compile(self, schema: AnySchema | None) -> CompiledSchema:
+    def _compile(self, schema: AnySchema | None) -> Compiled:
         return self.compile(self.questions(schema))
 
     def _change(
@@ -233,6 +261,10 @@ class ParallelScorer:
         self.evidence = self.evidence if evidence is None else sentence_count(evidence)
         self.truncate = self.truncate if truncate is None else truncate
 
+    def _refuse_encoder(self, method: str) -> None:
+        if self.form.is_encoder:
+            raise InputError(f"{method} is for language models: an encoder has no candidate tokens. Use score.")
+
     def _ids(self, values: Sequence[int], what: str) -> Tokens:
         size = self.checkpoint.vocabulary or math.inf
         kinds = set(map(type, values))
@@ -240,13 +272,13 @@ class ParallelScorer:
             raise InputError(f"{what} must hold one or more whole numbers from 0 to {size - 1}.")
         return tuple(map(int, values))
 
-    def _stream(self, texts: Iterator[Text], compiled: CompiledSchema) -> Iterator[Result]:
+    def _stream(self, texts: Iterator[Text], compiled: Compiled) -> Iterator[Result]:
         budget = batch_tokens(self.backend)
         while True:
             started = time.perf_counter()
             batch: list[Request | Result] = []
             tokens = 0
-            for text in islice(texts, _BATCH_TEXTS):
+            for text in islice(texts, BATCH_TEXTS):
                 try:
                     request = make_request(compiled, text, self.truncate, self.evidence, reuse_text=False)
                 except InputError as error:
@@ -260,7 +292,7 @@ class ParallelScorer:
                 return
             yield from self._score_batch(compiled, batch, started)
 
-    def _score_batch(self, compiled: CompiledSchema, batch: list[Request | Result], started: float) -> list[Result]:
+    def _score_batch(self, compiled: Compiled, batch: list[Request | Result], started: float) -> list[Result]:
         asked = [item.all_readouts() if isinstance(item, Request) else [] for item in batch]
         readings = iter(self.backend.read(list(chain(*asked))))
         seconds = (time.perf_counter() - started) / len(batch)
@@ -272,7 +304,7 @@ class ParallelScorer:
         ]
 
     def _result(
-        self, compiled: CompiledSchema, request: Request, readings: list[Reading], mode: str, seconds: float
+        self, compiled: Compiled, request: Request, readings: list[Reading], mode: str, seconds: float
     ) -> Result:
         rows = (reading.logits for reading in readings)
         calibration, cut = self.calibration, request.body.uncut is not None
@@ -295,6 +327,7 @@ class ParallelScorer:
             answer["evidence"] = find_evidence(
                 question, answer, others, request.string, request.sentences, self.evidence
             )
+        computed, cached = sum(one.computed_tokens for one in readings), sum(one.cached_tokens for one in readings)
         fitted = all(answer.get("calibration") == "fit" for answer in fields.values())
         result = {
             "model": self.model,
@@ -308,9 +341,9 @@ class ParallelScorer:
             "metrics": {
                 "mode": mode,
                 "fields": len(fields),
-                "prompt_tokens": sum(map(len, chain(*request.readouts))),
-                "computed_tokens": sum(reading.computed_tokens for reading in readings),
-                "cached_tokens": sum(reading.cached_tokens for reading in readings),
+                "prompt_tokens": max(sum(map(len, request.all_readouts())), computed + cached),
+                "computed_tokens": computed,
+                "cached_tokens": cached,
                 "total_seconds": seconds,
             },
         }
@@ -323,8 +356,5 @@ class ParallelScorer:
             }
         return result
 
-    def _prompt_facts(self, field: Field, readouts: list[Readout]) -> Result:
-        return {
-            "candidate_token_ids": list(field.forks[0].candidates) if len(field.forks) == 1 else field.code_tokens(),
-            "code_to_choice": {code: c.value for code, c in zip(field.codes, field.question.choices, strict=True)},
-        }
+    def _prompt_facts(self, field: Asked, readouts: list[Readout]) -> Result:
+        return field.facts()

@@ -17,6 +17,8 @@ def prompt_format(contract: Contract, layout: str | None, codes: str | None) -> 
     own = contract.form
     layout, codes = own.layout if layout is None else layout, own.codes if codes is None else codes
     form = replace(own, layout=layout, codes=codes, orders=own.orders if layout == own.layout else 1)
+    if form != own and (own.is_encoder or form.is_encoder):
+        raise InputError(f"This model has the {own.layout} layout, which is its kind. Leave out layout and codes.")
     if form != own and own.layout == "nimble":
         raise InputError("This checkpoint was trained on the nimble layout with letters. Leave out layout and codes.")
     if form != own and own.codes == "learned":
@@ -25,7 +27,7 @@ def prompt_format(contract: Contract, layout: str | None, codes: str | None) -> 
         raise InputError("Learned codes come from `nimble train`, and this model has none. Use words or letters.")
     if form != own and form.layout == "nimble":
         raise InputError("The nimble layout is only for Bespoke's checkpoints. Use text-first or schema-first.")
-    if contract == Contract() and (form.layout, form.codes) == ("text-first", "letters"):
+    if form != own and not contract.trained and (form.layout, form.codes) == ("text-first", "letters"):
         return replace(form, orders=2)  # a stock model favours some letters, whatever they stand for
     return form
 

@@ -84,6 +84,18 @@ class Tokenizer:
             after += f"\n</{thinking[1]}>\n\n"
         return self._markup(before), self._markup(after)
 
+    def marks(self, pair: bool) -> list[Tokens]:
+        """Return the special tokens that an encoder has before and after a text, or before, between and after two."""
+        marked = self._fast.encode(AFTER_WORD, AFTER_WORD if pair else None)
+        marks: list[Tokens] = [()] * (2 + pair)
+        seen = 0
+        for token, sequence in zip(marked.ids, marked.sequence_ids, strict=True):
+            if sequence is None:
+                marks[seen] += (token,)
+            else:
+                seen = sequence + 1
+        return marks
+
     def rare_tokens(self) -> list[int]:
         """Return the ordinary tokens, last first: a vocabulary ends with its rarest."""
         return sorted(set(self._fast.get_vocab(with_added_tokens=False).values()) - self._controls.keys(), reverse=True)

@@ -2,9 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 Tokens = tuple[int, ...]
+
+
+class Passage(NamedTuple):
+    tokens: Tokens
+    pooled: int  # how many of its first tokens make its vector; the rest is their context
+
+
+Statement = tuple[Passage, ...]  # a choice's words for an encoder. Without any, the choice has the logit 0.
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +25,7 @@ class Readout:
     parts: tuple[Tokens, ...]
     candidates: Tokens
     reusable: int = 0  # how many leading parts a later call may begin with
+    statements: tuple[Statement, ...] = ()  # an encoder scores these against the tokens, in place of candidates
 
     @property
     def tokens(self) -> Tokens:

@@ -51,3 +51,8 @@ class Wording:
     learned_opening: str = "Text: "
     learned_marker: str = "\n{name}:"
     learned_given: str = "{name} if {answer}"
+
+    # An encoder scores a statement for each choice. A vector is pooled over the choice's words, not their context.
+    statement_note: str = "{label}: {description}"
+    vector_context: str = " ({description})"
+    hypothesis: str = "{description} It is {label}."

@@ -17,6 +17,14 @@ def tiny(tmp_path_factory):
     return cache(lambda family: write_model(family, tmp_path_factory.mktemp(family)))
 
 
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """The same for a family and a kind of encoder."""
+    from tiny_encoders import write_encoder
+
+    return cache(lambda family, kind: write_encoder(family, kind, tmp_path_factory.mktemp(f"{family}-{kind}")))
+
+
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu), "mlx"])
 def backend_name(request):
     if request.param == "mlx" and not find_spec("mlx_lm"):
@@ -71,6 +79,19 @@ def router(tiny, table, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("runs") / "router"
     return folder, train(tiny("llama"), table, folder, learning_rate=5e-3, batch_size=16, **QUICK)
+
+
+@pytest.fixture(scope="session")
+def cascade(encoder, router, table, tmp_path_factory):
+    """A half-trained encoder, and then the router."""
+    from nimble_core.calibration import calibrate
+    from nimble_training import train
+
+    folder, exact = tmp_path_factory.mktemp("cascade"), {"backend": "cpu", "dtype": "float32"}
+    train(encoder("bert", "mean"), table, folder / "small", learning_rate=1e-3, batch_size=16, epochs=3, **exact)
+    held = write_csv(folder / "held.csv", tickets(400, seed=3))
+    calibrate([folder / "small", router[0]], held, folder / "chain", max_error=0.1, **exact)
+    return folder / "chain"
 
 
 def pytest_collection_modifyitems(items):

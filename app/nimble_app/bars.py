@@ -61,6 +61,7 @@ def _verdict(field: dict[str, Any]) -> Text:
     words += [("unsure", "yellow")] * field.get("unsure", False)
     words += [("flagged", "yellow")] * field.get("flagged", False)
     words += [(field["action"], "green" if field["action"] == "act" else "yellow")] if "action" in field else []
+    words += [(f"by {plain(field['answered_by'])}", "dim")] if "answered_by" in field else []
     return Text(", ").join(Text(*word) for word in words)
 
 

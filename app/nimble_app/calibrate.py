@@ -14,7 +14,6 @@ from nimble_app.options import (
     Encoding,
     Json,
     MaxError,
-    Model,
     Orders,
     PolicyFile,
     Revision,
@@ -28,13 +27,14 @@ from nimble_app.progress import progress_bar
 from nimble_core import read_schema
 
 if TYPE_CHECKING:
-    from nimble_core.calibration import Calibration, Fit
+    from nimble_core.calibration import Calibration, Cascade, Fit
+    from nimble_core.calibration.cascade_file import Rule
 
 _MOST_FITS, _NOTABLE_ROWS = 30, 20
 
 
 def calibrate(
-    model: Model,
+    model: Annotated[list[str], Option(help="A folder or a Hugging Face id. Several, cheapest first, make a cascade.")],
     data: Annotated[list[str], Option(help="A labelled table or JSONL file. May be repeated.")],
     output: Annotated[Path, Option(help="A new folder, or the model's own. It is then a --model.")],
     schema_file: SchemaFile = None,
@@ -90,9 +90,12 @@ def calibrate(
         print(found.model_dump_json(indent=2, exclude=long))  # type: ignore[arg-type]
         return
     console = Console()
-    if found.trained_rows:
-        console.print(f"Left out: {found.trained_rows:,} rows that the model was trained on.", highlight=False)
-    show_calibration(found, console)
+    if isinstance(found, calibration.Cascade):
+        _show_cascade(found, console)
+    else:
+        if found.trained_rows:
+            console.print(f"Left out: {found.trained_rows:,} rows that the model was trained on.", highlight=False)
+        show_calibration(found, console)
     console.print(plain(f"Wrote {output}."), soft_wrap=True)
 
 
@@ -112,7 +115,14 @@ def show_calibration(calibration: "Calibration", console: Console) -> None:
         console.print(plain(f"  Questions that are not shown: {others:,}."))
 
 
-def _promise(fit: "Fit", max_error: float | None) -> str | None:
+def _show_cascade(cascade: "Cascade", console: Console) -> None:
+    for rule in cascade.rules[:_MOST_FITS]:
+        console.print(plain(f"{', '.join(rule.fields)}: {_promise(rule, cascade.max_error)}", "bold"), soft_wrap=True)
+        for stage, stops in zip(cascade.stages, rule.stops, strict=True) if any(rule.stops) else ():
+            console.print(plain(f"  {stops / rule.threshold_rows:4.0%} by {stage.name}"), soft_wrap=True)
+
+
+def _promise(fit: "Fit | Rule", max_error: float | None) -> str | None:
     from nimble_core.calibration.applying import why_nothing_is_accepted
 
     if (acceptance := fit.acceptance) is None or max_error is None:

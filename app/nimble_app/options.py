@@ -9,7 +9,7 @@ from nimble_core import InputError
 
 MODEL_PANEL, DATA_PANEL = "Model", "Tables"
 
-Model = Annotated[str, Option(help="A folder or a Hugging Face id: full weights or a PEFT LoRA adapter.")]
+Model = Annotated[str, Option(help="A folder or a Hugging Face id: a language model, an adapter or an encoder.")]
 SchemaFile = Annotated[Path | None, Option("--schema", help="A JSON file of questions.", show_default=False)]
 Backend = Annotated[str, Option(help="auto, cpu, cuda or mlx.", rich_help_panel=MODEL_PANEL)]
 Dtype = Annotated[str, Option(help="auto, float32 or bfloat16.", rich_help_panel=MODEL_PANEL)]

@@ -67,7 +67,9 @@ def train(
     loss: Annotated[str | None, _setting(help="cross-entropy, label-smoothing, focal, brier, composite, rlcd.")] = None,
     seed: Annotated[int | None, _setting(help="Decides the split, the order and the first weights.")] = None,
     codes: Annotated[str | None, _setting(help="learned, words or letters.")] = None,
-    layout: Annotated[str | None, _setting(help="schema-first or text-first.")] = None,
+    layout: Annotated[
+        str | None, _setting(help="schema-first or text-first; for an encoder, vectors or cross.")
+    ] = None,
     max_input_tokens: Annotated[int | None, _setting(help="The longest prompt, now and when scoring.")] = None,
     gradient_checkpointing: Annotated[bool | None, _setting(help="Less memory, more time.")] = None,
 ) -> None:

@@ -23,12 +23,13 @@ def show_plan(plan: "Plan", console: Console) -> None:
     if dataset.ignored_columns:
         lines.append(f"Not taken as labels: {', '.join(dataset.ignored_columns)}.")
     left_out = [(dataset.unlabelled, "with no label"), (plan.overlapping, "that overlap the validation rows")]
+    codes = "" if form.is_encoder else f", codes {form.codes}"
     lines += [
         f"Rows: {len(plan.training):,} for training, {len(plan.validation):,} for validation, "
         f"{len(plan.calibration):,} for calibration"
         + "".join(f"; left out, {count:,} {cause}" for count, cause in left_out if count)
         + ".",
-        f"Layout {form.layout}, codes {form.codes}. Epochs: {recipe.epochs:g}, in {plan.steps:,} steps of "
+        f"Layout {form.layout}{codes}. Epochs: {recipe.epochs:g}, in {plan.steps:,} steps of "
         f"{recipe.batch_size} rows, at learning rate {recipe.learning_rate:g} in {recipe.dtype}.",
     ]
     for line in lines:

@@ -1,7 +1,7 @@
 """A model's answers to labelled rows, gathered into one table for each question."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,10 +11,10 @@ from nimble_core.calibration.applying import Calibrator
 from nimble_core.calibration.fitting import Rows
 from nimble_core.calibration.stored import Fit
 from nimble_core.combining import Answer, part_logits
+from nimble_core.compiled import Compiled
 from nimble_core.dependencies import linked_names
 from nimble_core.labelled import Example, Label
 from nimble_core.labelled.examples import chosen_tags, part_label
-from nimble_core.prompts import CompiledSchema
 from nimble_core.questions import Choice, Question
 from nimble_core.scorer import ParallelScorer, Result
 
@@ -64,13 +64,14 @@ class _Tables:
 
 
 class Answered:
-    def __init__(self, scorer: ParallelScorer, rows: Sequence[Example]) -> None:
-        self._rows, self._parts = rows, _Tables()
+    def __init__(self, scorer: ParallelScorer, rows: Sequence[Example], keep: bool) -> None:
+        """The logits of rows with multi or linked fields are kept for `again`, and with `keep` those of all."""
+        self._rows, self._parts, self._keep = rows, _Tables(), keep
         self._compile = lru_cache(1)(lambda place: scorer.compile(rows[place].questions))
         self._first: dict[int, int] = {}  # a row with each schema, which is quicker to look up than the schema
-        self._composite: list[tuple[int, CompiledSchema, list[np.ndarray]]] = []
+        self._kept: list[tuple[int, Compiled, list[np.ndarray], str | None]] = []
 
-    def add(self, place: int, result: Result) -> None:
+    def add(self, place: int, result: Result, doubt: str | None) -> None:
         row = self._rows[place]
         compiled = self._compile(self._first.setdefault(id(row.questions), place))
         logits = [part_logits(field.question, result["fields"][field.question.field]) for field in compiled.fields]
@@ -79,8 +80,13 @@ class Answered:
             if label := part_label(row, part := field.question):
                 self._parts.add(part, prompt, place, own, label)
                 self._parts.part_of[part.name, prompt] = part.field if part.field in composite else None
-        if composite:
-            self._composite.append((place, compiled, list(map(np.array, logits))))
+        if composite or self._keep:
+            self._kept.append((place, compiled, list(map(np.array, logits)), doubt))
+
+    def again(self, calibrator: Calibrator) -> Iterator[tuple[int, Compiled, dict[str, Answer]]]:
+        """Yield each kept row's fields as a scorer with this calibration would give them."""
+        for place, compiled, logits, doubt in self._kept:
+            yield place, compiled, calibrator.answers(compiled, [own.tolist() for own in logits], doubt)
 
     def of_parts(self, *by_row: np.ndarray) -> list[Table]:
         """`by_row` holds each row's unit, whether it is for the fit, and whether it is familiar."""
@@ -90,9 +96,8 @@ class Answered:
         """The same for multi and linked fields, as they are answered once their parts are scaled."""
         tables = _Tables()
         judged: dict[str, Question] = {}
-        for place, compiled, logits in self._composite:
+        for place, compiled, fields in self.again(calibrator):
             row, composite = self._rows[place], _composite(compiled)
-            fields = calibrator.answers(compiled, [own.tolist() for own in logits], None)
             for question in (question for question in compiled.questions if question.name in composite):
                 name, answer = question.name, fields[question.name]
                 prompt = compiled.field_digests[name]
@@ -107,7 +112,7 @@ class Answered:
         return tables.finish(by_row)
 
 
-def _composite(compiled: CompiledSchema) -> set[str]:
+def _composite(compiled: Compiled) -> set[str]:
     return linked_names(compiled.questions) | {one.name for one in compiled.questions if one.kind == "multi"}
 
 

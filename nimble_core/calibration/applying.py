@@ -7,8 +7,8 @@ from nimble_core.calibration.gate import Gate
 from nimble_core.calibration.identity import mismatch
 from nimble_core.calibration.stored import Acceptance, Calibration, Fit, read_calibration
 from nimble_core.combining import Answer, combine
+from nimble_core.compiled import Compiled
 from nimble_core.decisions import decide
-from nimble_core.prompts import CompiledSchema
 from nimble_core.questions import Question
 from nimble_core.scorer import ParallelScorer
 
@@ -25,7 +25,7 @@ class Calibrator:
         for fit in stored.fits:
             self._by_name.setdefault(fit.name, {})[fit.prompt] = fit
 
-    def answers(self, compiled: CompiledSchema, logits: Sequence[list[float]], doubt: str | None) -> dict[str, Answer]:
+    def answers(self, compiled: Compiled, logits: Sequence[list[float]], doubt: str | None) -> dict[str, Answer]:
         """Return a result's fields from the logits of their parts. `doubt` is the gate's."""
         parts = zip(compiled.fields, compiled.digests, logits, strict=True)
         fields = combine(compiled, [self._scaled(field.question, prompt, own) for field, prompt, own in parts])
@@ -38,7 +38,7 @@ class Calibrator:
                 answer["reason"] = self._why_no_fit(question)
         return fields
 
-    def unfitted(self, compiled: CompiledSchema) -> list[str]:
+    def unfitted(self, compiled: Compiled) -> list[str]:
         """Say which fields have no fit, and why."""
         names: dict[str, list[str]] = {}
         for question in compiled.questions:

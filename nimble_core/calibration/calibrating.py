@@ -1,41 +1,26 @@
 """`calibrate`: from a model and labelled rows to a folder whose results say which answers are safe."""
 
-import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from nimble_core.calibration.answered import Answered
-from nimble_core.calibration.applying import Calibrator
-from nimble_core.calibration.drift import reference_sample
-from nimble_core.calibration.fallback import fallback_key, fit_fallback
-from nimble_core.calibration.fitting import choose_fit_units, fit_question
-from nimble_core.calibration.gate import fit_gate
+from nimble_core.calibration.cascade_file import Cascade, read_cascade, stage_folder
+from nimble_core.calibration.chaining import check_chain, fit_chain
 from nimble_core.calibration.goals import Goals
-from nimble_core.calibration.identity import make_probes, weights_digest
 from nimble_core.calibration.output import check_output, write_output
-from nimble_core.calibration.scaling import FEWEST_UNITS, Scaling
+from nimble_core.calibration.scoring import OnProgress, fit_calibration, split_rows
 from nimble_core.calibration.stored import Calibration
-from nimble_core.calibration.thresholds import best_f1_threshold
-from nimble_core.checkpoint import open_checkpoint
+from nimble_core.checkpoint import CASCADE, Checkpoint, open_checkpoint
 from nimble_core.errors import InputError
-from nimble_core.labelled import Data, Example, read_labelled, text_digest
-from nimble_core.labelled.scoring import check_examples, score_examples
-from nimble_core.labelled.units import unit_numbers
+from nimble_core.labelled import Data, read_labelled
 from nimble_core.schema import AnySchema, parse_schema, schema_of
 from nimble_core.scorer import ParallelScorer
-from nimble_core.seen import pack_digests, read_seen
-
-OnProgress = Callable[[int, int, str], None]
-
-_MOST_GATE_TEXTS = 20_000
+from nimble_core.seen import Seen, read_seen
 
 
 def calibrate(
-    model: str | PathLike[str],
+    model: str | PathLike[str] | Sequence[str | PathLike[str]],
     data: Data,
     output: str | PathLike[str],
     schema: AnySchema | None = None,
@@ -51,78 +36,42 @@ def calibrate(
     sheet: str | None = None,
     on_progress: OnProgress = lambda done, total, label: None,
     **options: Any,
-) -> Calibration:
-    """Calibrate a model into the folder `output`. `options` are the scorer's. See docs/calibration.md."""
+) -> Calibration | Cascade:
+    """Calibrate a model into the folder `output`. `options` are the scorer's. See docs/calibration.md.
+
+    Several models, the cheapest first, become a cascade.
+    """
     goals = Goals(max_error, coverage, flag_errors, error_cost, review_cost)
     target = Path(output).expanduser().resolve()
-    checkpoint = open_checkpoint(str(model), options.get("revision"), base=options.get("base"))
-    check_output(checkpoint, target)
-    known = parse_schema(checkpoint.contract.schema) if checkpoint.contract.schema else ()
+    paths = [model] if isinstance(model, str | PathLike) else model
+    chain = [stage for path in paths for stage in _stages(str(path), options)]
+    if not chain:
+        raise InputError("Name a model to calibrate.")
+    checkpoints = [checkpoint for _, checkpoint in chain]
+    if len(chain) > 1:
+        check_chain(goals, target)
+    else:
+        check_output(checkpoints[0], target)
+    stored = next((one.contract.schema for one in checkpoints if one.contract.schema), None)
+    known = parse_schema(stored) if stored else ()
     reading: dict[str, Any] = {"text_column": text_column, "encoding": encoding, "sheet": sheet}
     examples = read_labelled(data, schema, known=known, **reading).examples
-    scorer = ParallelScorer(model, calibrated=False, **options)
-    calibration = fit_calibration(scorer, examples, goals, seed, on_progress)
     schemas = set({id(row.questions): row.questions for row in examples}.values())
-    own = schema_of(schemas.pop()) if len(schemas) == 1 else checkpoint.contract.schema
+    own = schema_of(schemas.pop()) if len(schemas) == 1 else stored
+    if len(chain) > 1:
+        seen = Seen(*(set().union(*part) for part in zip(*(read_seen(one.folder) for one in checkpoints), strict=True)))
+        models = [(name, checkpoint.name) for name, checkpoint in chain]
+        return fit_chain(models, split_rows(examples, seen, seed), own, goals, seed, target, on_progress, options)
+    scorer = ParallelScorer(checkpoints[0].name, calibrated=False, **options)
+    calibration = fit_calibration(scorer, examples, goals, seed, on_progress)
     write_output(scorer, own, calibration, target)
     return calibration
 
 
-def fit_calibration(
-    scorer: ParallelScorer, examples: Sequence[Example], goals: Goals, seed: int, on_progress: OnProgress
-) -> Calibration:
-    """Fit on the rows that the model has not been trained on. The others teach only the gate."""
-    seen = read_seen(scorer.checkpoint.folder)
-    digests = [text_digest(row.text) for row in examples]
-    units = unit_numbers(examples)
-    fresh = ~np.isin(units, units[[digest in seen.training for digest in digests]])
-    if not fresh.any():
-        raise InputError(f"The model was trained on all {len(examples)} rows, or on their groups. Give other rows.")
-    places = np.flatnonzero(fresh).tolist()
-    rows, units = [examples[place] for place in places], np.unique(units[fresh], return_inverse=True)[1]
-    check_examples(scorer, rows)
-    for_fit = choose_fit_units(units, np.array([digests[place] in seen.validation for place in places]), seed)
-
-    # The gate is part of the rule that the threshold rows test, so it must not have seen them.
-    teaches = ~fresh
-    teaches[fresh] = for_fit
-    texts = list({digests[place]: examples[place].text for place in np.flatnonzero(teaches).tolist()}.values())
-    gate = fit_gate(random.Random(seed).sample(texts, min(len(texts), _MOST_GATE_TEXTS)))
-
-    novelties, familiar = np.empty(len(rows)), np.empty(len(rows), bool)
-    answers = Answered(scorer, rows)
-    for done, (place, result) in enumerate(score_examples(scorer, rows), 1):
-        novelties[place], doubt = gate.judge(rows[place].text, "truncated" in result)
-        familiar[place] = doubt is None
-        answers.add(place, result)
-        on_progress(done, len(rows), "Scoring")
-
-    tables = answers.of_parts(units, for_fit, familiar)
-    fallback = fit_fallback([(table.question, table.rows) for table in tables], scorer.temperature, seed)
-    fits = []
-    for table in tables:
-        few = len(np.unique(table.rows.units[table.rows.for_fit])) < FEWEST_UNITS
-        given = Scaling(fallback.get(fallback_key(table.question), scorer.temperature)) if few else None
-        fit = table.named(fit_question(table.rows, goals, scorer.temperature, seed, given))
-        if table.question.tag and not few:
-            own = table.rows.parts(seed)[0]
-            fit = fit.model_copy(update={"chosen_from": best_f1_threshold(fit.scores(own.logits)[:, 1], own.labels)})
-        fits.append(fit)
-    one_each = np.unique(units[~for_fit], return_index=True)[1]
-    calibration = Calibration(
-        goals=goals,
-        weights=weights_digest(scorer.checkpoint),
-        layout=scorer.form.layout,
-        codes=scorer.form.codes,
-        rows=len(rows),
-        trained_rows=len(examples) - len(rows),
-        fits=tuple(fits),
-        fallback=fallback,
-        vocabulary=gate.vocabulary.model_copy(update={"novelties": reference_sample(novelties[~for_fit][one_each])}),
-        probes=make_probes(scorer),
-        texts=pack_digests({digests[place] for place in places}),
-    )
-    # All that decides a whole answer comes from the fit rows, so the others can still test it.
-    wholes = answers.of_wholes(Calibrator(calibration, scorer.temperature), units, for_fit, familiar)
-    fits += [table.named(fit_question(table.rows, goals, 1.0, seed, Scaling(1.0))) for table in wholes]
-    return calibration.model_copy(update={"fits": tuple(fits)})
+def _stages(model: str, options: dict[str, Any]) -> list[tuple[str, Checkpoint]]:
+    """Return the model with its name, or those of a cascade."""
+    checkpoint = open_checkpoint(model, options.get("revision"), base=options.get("base"))
+    if not (checkpoint.folder / CASCADE).exists():
+        return [(checkpoint.short_name, checkpoint)]
+    stages = enumerate(read_cascade(checkpoint.folder).stages)
+    return [(stage.name, open_checkpoint(str(stage_folder(checkpoint.folder, place)))) for place, stage in stages]

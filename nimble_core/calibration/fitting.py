@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from nimble_core.calibration.drift import reference_sample
 from nimble_core.calibration.goals import Goals
 from nimble_core.calibration.scaling import Scaling, fit_scaling, log_losses, log_probabilities
-from nimble_core.calibration.stored import Fit
+from nimble_core.calibration.stored import Acceptance, Fit
 from nimble_core.calibration.thresholds import Answers, conformal_bound, draws_needed, find_acceptance
 from nimble_core.errors import InputError
 
@@ -33,17 +33,22 @@ class Rows:
         return type(self)(*(getattr(self, field.name)[places] for field in fields(self)))
 
     def parts(self, seed: int) -> tuple[Self, Self]:
-        """Return the rows for the fit, and one row drawn from each other unit."""
-        order = np.random.default_rng(seed).permutation(len(self.labels))
-        fit, rest = order[self.for_fit[order]], order[~self.for_fit[order]]
-        return self.take(fit[:MOST_FIT_ROWS]), self.take(rest[np.unique(self.units[rest], return_index=True)[1]])
+        fit, test = draw_parts(self.units, self.for_fit, seed)
+        return self.take(fit), self.take(test)
 
     def answers(self, scaling: Scaling) -> tuple[np.ndarray, np.ndarray, Answers]:
         """Return the calibrated probabilities [N, K], those of the answers [N], and the answers."""
         scores = np.exp(log_probabilities(self.logits, *scaling))
         chosen = np.where(self.chosen < 0, scores.argmax(1), self.chosen)
         own = scores[np.arange(len(scores)), chosen]
-        return scores, own, Answers(np.where(self.familiar, own, -1), chosen != self.labels)
+        return scores, own, Answers(np.where(self.familiar, own, -1)[None], (chosen != self.labels)[None])
+
+
+def draw_parts(units: np.ndarray, for_fit: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the places of the rows for the fit, and of one row drawn from each other unit."""
+    order = np.random.default_rng(seed).permutation(len(units))
+    fit, rest = order[for_fit[order]], order[~for_fit[order]]
+    return fit[:MOST_FIT_ROWS], rest[np.unique(units[rest], return_index=True)[1]]
 
 
 def choose_fit_units(units: np.ndarray, forced: np.ndarray, seed: int) -> np.ndarray:
@@ -62,14 +67,9 @@ def fit_question(rows: Rows, goals: Goals, own: float, seed: int, given: Scaling
     scores, tops, answers = test.answers(scaling)
     acceptance = flag = None
     if goals.max_error is not None:
-        fit_answers = fit.answers(scaling)[2]
-        acceptance = find_acceptance(fit_answers, answers, goals.max_error)
-        if acceptance.threshold is None:
-            draws = draws_needed(Answers(*map(np.concatenate, zip(fit_answers, answers, strict=True))), goals.max_error)
-            needed = draws and _rows_for(max(draws, math.ceil(1.5 * len(tops))), rows)
-            acceptance = acceptance.model_copy(update={"rows_needed": needed})
+        acceptance = accept(fit.answers(scaling)[2], answers, goals.max_error, rows.units)
     if goals.flag_errors is not None:
-        flag = min(conformal_bound(tops[answers.wrong], goals.flag_errors), 1.0)
+        flag = min(conformal_bound(tops[answers.wrong[0]], goals.flag_errors), 1.0)
     losses = [log_losses(test.logits, test.shares, one) for one in (Scaling(own), scaling)]
     return Fit(
         choices=tuple(map(str, range(rows.logits.shape[1]))),
@@ -85,10 +85,19 @@ def fit_question(rows: Rows, goals: Goals, own: float, seed: int, given: Scaling
     )
 
 
-def _rows_for(draws: int, rows: Rows) -> int:
+def accept(fit: Answers, test: Answers, max_error: float, units: np.ndarray) -> Acceptance:
+    """Find the threshold, or else about how many rows it would take. `units` are those of all the rows."""
+    acceptance = find_acceptance(fit, test, max_error)
+    if acceptance.threshold is not None:
+        return acceptance
+    draws = draws_needed(Answers(*map(np.hstack, zip(fit, test, strict=True))), max_error)
+    return Acceptance(threshold=None, rows_needed=draws and _rows_for(max(draws, math.ceil(1.5 * test.rows)), units))
+
+
+def _rows_for(draws: int, units: np.ndarray) -> int:
     """Count the rows, grouped as these are, that leave this many units for the thresholds."""
-    units = draws + min(draws * _FIT_SHARE / (1 - _FIT_SHARE), MOST_FIT_ROWS)
-    return max(math.ceil(units * len(rows.units) / len(np.unique(rows.units))), len(rows.units) + 1)
+    needed = draws + min(draws * _FIT_SHARE / (1 - _FIT_SHARE), MOST_FIT_ROWS)
+    return max(math.ceil(needed * len(units) / len(np.unique(units))), len(units) + 1)
 
 
 def calibrate_logits(

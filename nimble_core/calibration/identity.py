@@ -1,12 +1,13 @@
 """What ties a calibration to the model that it was fitted on."""
 
 import hashlib
+from dataclasses import replace
 
 from nimble_core.calibration.stored import Calibration, Probe
 from nimble_core.checkpoint import ADAPTER_WEIGHTS, Checkpoint
 from nimble_core.probes import TOLERANCE, largest_gap, probe, probe_readouts
 from nimble_core.scorer import ParallelScorer
-from nimble_core.tree import Readout
+from nimble_core.tree import Passage, Readout
 
 _BLOCK_BYTES, _BLOCKS = 2**14, 2**11
 _PROBES_A_TEXT = 2
@@ -30,19 +31,24 @@ def make_probes(scorer: ParallelScorer) -> tuple[Probe, ...]:
     schema = scorer.checkpoint.contract.schema if scorer.form.layout == "schema-first" else None
     by_text = probe_readouts(scorer.tokenizer, scorer.form, schema, scorer.checkpoint.window or scorer.max_input_tokens)
     # Joined, as they will be when they are checked: in bfloat16 even the cuts of the tree can show.
-    readouts = [Readout((one.tokens,), one.candidates) for own in by_text for one in own[:_PROBES_A_TEXT]]
+    readouts = [replace(one, parts=(one.tokens,), reusable=0) for own in by_text for one in own[:_PROBES_A_TEXT]]
     return tuple(
-        Probe(token_ids=one.tokens, candidate_ids=one.candidates, probabilities=tuple(found))
+        Probe(token_ids=one.tokens, candidate_ids=one.candidates, statements=one.statements, probabilities=tuple(found))
         for one, found in zip(readouts, probe(scorer.backend, readouts), strict=True)
     )
+
+
+def _readout(probe: Probe) -> Readout:
+    statements = tuple(tuple(map(Passage._make, own)) for own in probe.statements)
+    return Readout((probe.token_ids,), probe.candidate_ids, statements=statements)
 
 
 def mismatch(stored: Calibration, scorer: ParallelScorer) -> str | None:
     """Say why the calibration is not this scorer's, if it is not."""
     if (stored.layout, stored.codes) != (scorer.form.layout, scorer.form.codes):
         return f"it was fitted with layout {stored.layout} and codes {stored.codes}"
-    readouts = [Readout((one.token_ids,), one.candidate_ids) for one in stored.probes]
-    highest = max((max(*one.tokens, *one.candidates) for one in readouts), default=0)
+    readouts = list(map(_readout, stored.probes))
+    highest = max((max(*one.tokens, *one.candidates, 0) for one in readouts), default=0)
     if stored.weights != weights_digest(scorer.checkpoint) or highest >= (scorer.checkpoint.vocabulary or highest + 1):
         return "it was fitted on other weights"
     gap = largest_gap([one.probabilities for one in stored.probes], probe(scorer.backend, readouts))

@@ -8,7 +8,7 @@ from pathlib import Path
 from nimble_core.bespoke import TEMPERATURE_FILE
 from nimble_core.calibration.identity import weights_digest
 from nimble_core.calibration.stored import Calibration, write_calibration
-from nimble_core.checkpoint import ADAPTER_CONFIG, CALIBRATION, Checkpoint, open_checkpoint
+from nimble_core.checkpoint import ADAPTER_CONFIG, CALIBRATION, CASCADE, Checkpoint, open_checkpoint
 from nimble_core.contract import CONTRACT, contract_json
 from nimble_core.errors import InputError
 from nimble_core.files import copy_files, is_free, new_folder, write_json
@@ -20,6 +20,8 @@ from nimble_core.seen import SEEN_FILE
 
 def check_output(model: Checkpoint, output: Path) -> None:
     """Allow a new folder, the model's own, or one with an earlier calibration of the same weights."""
+    if (output / CASCADE).exists():
+        raise InputError(f"{output} holds a cascade. Name a new folder.")
     if is_free(output) or output == model.folder:
         return
     if not ((output / CALIBRATION).exists() and weights_digest(open_checkpoint(str(output))) == weights_digest(model)):
@@ -39,6 +41,8 @@ def write_output(scorer: ParallelScorer, schema: Schema | None, calibration: Cal
             copy_files(model.folder, [SEEN_FILE], folder)  # the contract points to the weights on the hub
         else:
             for file in (file for pattern in MODEL_FILES for file in model.folder.glob(pattern) if file.is_file()):
+                if file.name == CASCADE:
+                    continue
                 _share(file.resolve(), folder / file.name, link=file.suffix == ".safetensors" and not model.adapter)
         _write_contract(scorer, schema, folder)
         write_calibration(folder, calibration)

@@ -34,8 +34,10 @@ def fit_scaling(logits: np.ndarray, shares: np.ndarray, units: np.ndarray, own: 
     """
     distinct, numbers = np.unique(units, return_inverse=True)
     # On a few rows that are nearly all right, more confidence always wins, until the first new error.
-    errors = (logits.argmax(1) != shares.argmax(1)).sum()
-    if len(distinct) < FEWEST_UNITS or (errors < _FEWEST_ERRORS and len(distinct) < _PLENTY_UNITS):
+    # Nor can any number of rows say much of a choice that they hardly ever have, such as a rare tag.
+    errors, rarer = (logits.argmax(1) != shares.argmax(1)).sum(), len(shares) - shares.sum(0).max()
+    is_little = len(distinct) < _PLENTY_UNITS or rarer < _FEWEST_ERRORS
+    if len(distinct) < FEWEST_UNITS or (errors < _FEWEST_ERRORS and is_little):
         return Scaling(own)
     folds = np.random.default_rng(0).permutation(len(distinct))[numbers] % _FOLDS
     best, least = None, log_losses(logits, shares, Scaling(own))

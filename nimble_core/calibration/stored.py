@@ -27,18 +27,18 @@ Temperature = Annotated[float, Field(gt=0)]
 Ids = Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
 
 
-class _Stored(BaseModel):
+class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Acceptance(_Stored):
+class Acceptance(Stored):
     threshold: Share | None  # the least probability that is accepted; None if no threshold could be proved safe
     accepted: int = 0  # of the threshold rows
     errors: int = 0  # among those
     rows_needed: int | None = None  # about how many rows would prove one, if any number would
 
 
-class Fit(_Stored):
+class Fit(Stored):
     """The calibration of one question.
 
     A multi or linked field has one for each part, which scales it, and one of its own, which judges the whole answer.
@@ -75,7 +75,7 @@ class Fit(_Stored):
         return np.asarray(probability) >= (np.inf if threshold is None else threshold)
 
 
-class Vocabulary(_Stored):
+class Vocabulary(Stored):
     """What the calibration texts are like."""
 
     words: tuple[int, ...]  # checksums
@@ -85,19 +85,20 @@ class Vocabulary(_Stored):
     novelties: tuple[Share, ...] = ()  # a sample of other texts', for the drift check
 
 
-class Probe(_Stored):
+class Probe(Stored):
     token_ids: Ids
-    candidate_ids: Ids
+    candidate_ids: tuple[NonNegativeInt, ...]
+    statements: tuple[tuple[tuple[Ids, NonNegativeInt], ...], ...] = ()  # an encoder's, in place of candidates
     probabilities: tuple[Share, ...]
 
     @model_validator(mode="after")
     def _one_probability_a_candidate(self) -> Self:
-        if len(self.probabilities) != len(self.candidate_ids):
+        if len(self.probabilities) != len(self.candidate_ids or self.statements) or not self.probabilities:
             raise ValueError("there must be one probability for each candidate")
         return self
 
 
-class Calibration(_Stored):
+class Calibration(Stored):
     format_version: int = FORMAT_VERSION
     goals: Goals
     weights: str  # a digest
@@ -113,11 +114,14 @@ class Calibration(_Stored):
 
 
 def read_calibration(folder: Path) -> Calibration:
-    file = folder / CALIBRATION
+    return read_stored(folder / CALIBRATION, Calibration, FORMAT_VERSION)
+
+
+def read_stored[T: Stored](file: Path, kind: type[T], newest: int) -> T:
     content = read_json(file)
-    check_version(file, content, FORMAT_VERSION)
+    check_version(file, content, newest)
     try:
-        return Calibration.model_validate(content)
+        return kind.model_validate(content)
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

@@ -16,21 +16,37 @@ _LOWEST_THRESHOLD = 0.1  # or a choice that the model cannot find would be in ev
 
 
 class Answers(NamedTuple):
+    """Each is [models, rows]. In a chain of several models, a row's answer is the first that reaches the threshold."""
+
     probability: np.ndarray  # -1 for a text that the gate refuses
     wrong: np.ndarray
 
+    @property
+    def rows(self) -> int:
+        return int(self.wrong.shape[1])
+
     def above(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Count, for each threshold, the answers that reach it, their errors, and the errors that they expect."""
-        order = np.argsort(-self.probability)
-        counts = np.searchsorted(-self.probability[order], -thresholds, side="right")
-        errors, expected = (np.r_[0, part[order].cumsum()][counts] for part in (self.wrong, 1 - self.probability))
-        return counts, errors, expected
+        sums = np.zeros((3, len(thresholds)))
+        earlier = np.full(self.rows, -1.0)  # the highest probability that the models before have given
+        for probability, wrong in zip(*self, strict=True):
+            parts, reached = np.array([np.ones(self.rows), wrong, 1 - probability]), np.maximum(earlier, probability)
+            sums += _sums_from(reached, parts, thresholds) - _sums_from(earlier, parts, thresholds)
+            earlier = reached
+        return sums[0].astype(int), sums[1].astype(int), sums[2]
 
     def forecast(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the share of answers that each threshold would accept, and their error rate."""
         counts, errors, expected = self.above(thresholds)
         rates = (errors + _MODEL_VOTES * expected / np.maximum(counts, 1)) / (counts + _MODEL_VOTES)
-        return counts / max(len(self.wrong), 1), rates
+        return counts / max(self.rows, 1), rates
+
+
+def _sums_from(probability: np.ndarray, parts: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Add up each of `parts` over the rows whose probability reaches each threshold."""
+    order = np.argsort(-probability)
+    counts = np.searchsorted(-probability[order], -thresholds, side="right")
+    return np.pad(parts[:, order].cumsum(1), ((0, 0), (1, 0)))[:, counts]
 
 
 def find_acceptance(fit: Answers, test: Answers, max_error: float) -> Acceptance:
@@ -42,7 +58,7 @@ def find_acceptance(fit: Answers, test: Answers, max_error: float) -> Acceptance
     """
     thresholds = _candidates(fit)
     shares, rates = fit.forecast(thresholds)
-    sizes = np.floor(shares * len(test.wrong))
+    sizes = np.floor(shares * test.rows)
     most_errors = binom.ppf(1 - CONFIDENCE, sizes, max_error) - 1
     # A high threshold accepts too few rows to pass, so start where a pass is likeliest.
     power = binom.cdf(most_errors, sizes, rates)
@@ -62,7 +78,7 @@ def draws_needed(answers: Answers, max_error: float) -> int | None:
     shares, rates = answers.forecast(_candidates(answers))
     hopeful = (rates < max_error) & (shares > 0)
     if not hopeful.any():
-        return fewest if len(answers.wrong) < fewest else None
+        return fewest if answers.rows < fewest else None
     shares, rates = shares[hopeful], rates[hopeful]
     spread = norm.ppf(CONFIDENCE) * (max_error * (1 - max_error)) ** 0.5
     spread = spread + norm.ppf(_WANTED_POWER) * (rates * (1 - rates)) ** 0.5
@@ -87,6 +103,7 @@ def best_f1_threshold(probabilities: np.ndarray, truths: np.ndarray) -> float:
 
 def _candidates(answers: Answers) -> np.ndarray:
     """Return thresholds from high to low, about evenly spaced in the share that they accept. The last accepts all."""
-    familiar = answers.probability[answers.probability >= 0]
+    highest = answers.probability.max(0)
+    familiar = highest[highest >= 0]
     steps = np.quantile(familiar, np.linspace(0, 1, _STEPS + 1)) if len(familiar) else np.empty(0)
     return np.unique([0.0, *steps])[::-1]

@@ -23,13 +23,12 @@ class Label(NamedTuple):
         return np.array(self.soft) if self.soft else np.eye(1, choices, self.choice)[0]
 
     def moved(self, old: Question, new: Question) -> "Label":
-        """Return the same label for a question that lists the choices in another order, or only some of them."""
+        """Return the same label for a question with other choices beside the right one, or in another order."""
         places = {choice.key: place for place, choice in enumerate(old.choices)}
-        order = [places[choice.key] for choice in new.choices]
-        total = sum(self.soft[place] for place in order) if self.soft else 0
-        return Label(
-            order.index(self.choice), tuple(self.soft[p] / total for p in order) if self.soft and total else None
-        )
+        order = [places.get(choice.key, -1) for choice in new.choices]
+        shares = [self.soft[place] * (place >= 0) for place in order] if self.soft else []
+        total = sum(shares)
+        return Label(order.index(self.choice), tuple(share / total for share in shares) if total else None)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,8 @@ from nimble_core.scorer import ParallelScorer, Result
 
 def check_examples(scorer: ParallelScorer, examples: Sequence[Example]) -> None:
     """Refuse rows that the scorer would, by their numbers. Leaving them out would flatter the model."""
-    check_rows(examples, lambda row: scorer.compile(row.questions).body(row.text, scorer.truncate).uncut, where)
+    last = (scorer, *scorer.later)[-1]  # of a cascade, whose earlier models pass on what is too long for them
+    check_rows(examples, lambda row: last.compile(row.questions).body(row.text, scorer.truncate).uncut, where)
 
 
 def score_examples(scorer: ParallelScorer, examples: Sequence[Example]) -> Iterator[tuple[int, Result]]:

@@ -14,7 +14,7 @@ from server_tools import EXACT, NOUL, asking, metric, packed, serving
 from tiny_data import tickets
 
 from nimble_app.server import Server, Settings
-from nimble_core import InputError
+from nimble_core import InputError, ParallelScorer
 
 JSON = {"content-type": "application/json"}
 HALF = "great \ud83d"
@@ -170,3 +170,22 @@ def test_the_agent_loop_hands_on_what_is_not_accepted(tiny, safe_router):
         out = subprocess.check_output([sys.executable, script, client.server.url], input=lines, text=True)
     teams = [line.split("\t")[2:] for line in out.splitlines() if "\tteam\t" in line]
     assert teams[0] == [row["team"], "accepted"] and teams[1][1] == tiny("llama").name
+
+
+def test_a_cascade_and_an_encoder_are_served(cascade, encoder):
+    texts = [row["text"] for row in tickets(20, 1)]
+    with serving([cascade, encoder("bert", "nli")]) as client:
+        served = post(client, "/v1/score", {"texts": texts}).json()["results"]
+        for got, want in zip(served, ParallelScorer(cascade, **EXACT).score_many(texts), strict=True):
+            assert got["output"] == want["output"]
+            assert got["fields"]["team"]["answered_by"] == want["fields"]["team"]["answered_by"]
+        body = {"model": "jev-latest", "state": texts[0], "questions": {"urgent": {"type": "noul"}}}
+        answer = post(client, "/v1/systemone", body).json()["answers"]["urgent"]
+        assert answer["x_answered_by"] == served[0]["fields"]["urgent"]["answered_by"]
+        assert (
+            0
+            < post(client, "/v1/systemone", body | {"model": encoder("bert", "nli").name}).json()["answers"]["urgent"][
+                "noul"
+            ]
+            < 1
+        )

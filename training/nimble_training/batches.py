@@ -1,11 +1,17 @@
-"""Which rows go into which step."""
+"""Which rows go into which step, and with which choices."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 
-from nimble_core.labelled import Example
+from nimble_core.labelled import Example, Label
+from nimble_core.labelled.examples import part_label
+from nimble_core.parts import parts_of
+from nimble_core.questions import NONE_KEY, Choice, Question
+
+# How many choices an encoder meets besides the right ones. Vectors serve a whole batch; a pair serves one row.
+_SHARED_OTHERS, _OWN_OTHERS = 16, 3
 
 
 def steps_per_epoch(examples: Sequence[Example], size: int, seed: int) -> int:
@@ -32,6 +38,45 @@ def _epoch(examples: Sequence[Example], size: int, rng: random.Random) -> list[l
             epoch.append([])
         epoch[-1] += group
     return epoch
+
+
+def varied(batch: list[Example], layout: str, rng: random.Random) -> list[Example]:
+    if layout == "vectors":
+        return sample_choices(batch, _SHARED_OTHERS, rng)
+    if layout == "cross":
+        return [one for row in batch for one in sample_choices([row], _OWN_OTHERS, rng)]
+    # A schema-first opening is shared, and is always asked in one order.
+    return batch if layout == "schema-first" else [shuffle_choices(row, rng) for row in batch]
+
+
+def sample_choices(rows: Sequence[Example], others: int, rng: random.Random) -> list[Example]:
+    """Ask each labelled part among the choices that are right for some row, a few `others`, and none of these.
+
+    The loss then also asks it without the row's own right choice (`none_as_runner_up`).
+    """
+    by_schema: dict[int, list[Example]] = {}
+    for row in rows:
+        by_schema.setdefault(id(row.questions), []).append(row)
+    sampled = []
+    for own in by_schema.values():
+        questions, labels = [], [dict[str, Label]() for _ in own]
+        for part in chain(*parts_of(own[0].questions).values()):
+            given = {place: label for place, row in enumerate(own) if (label := part_label(row, part))}
+            if given:
+                questions.append(_subset(part, given.values(), others, rng) if part.kind == "enum" else part)
+                for place, label in given.items():
+                    labels[place][part.name] = label.moved(part, questions[-1])
+        asked = tuple(questions)
+        sampled += [replace(row, questions=asked, labels=one) for row, one in zip(own, labels, strict=True)]
+    return sampled
+
+
+def _subset(part: Question, labels: Iterable[Label], others: int, rng: random.Random) -> Question:
+    right = {place for label in labels for place in (label.choice, *(p for p, s in enumerate(label.soft or ()) if s))}
+    wrong = [place for place in range(len(part.choices)) if place not in right]
+    kept = [part.choices[place] for place in sorted(right.union(rng.sample(wrong, min(others, len(wrong)))))]
+    none = part.none or Choice(f" {NONE_KEY}", None, NONE_KEY)
+    return replace(part, choices=(*(choice for choice in kept if choice.value is not None), none))
 
 
 def shuffle_choices(example: Example, rng: random.Random) -> Example:

@@ -4,15 +4,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from nimble_core.compiled import Asked
+from nimble_core.compilers import compile_schema
 from nimble_core.labelled import Example, Label
 from nimble_core.labelled.examples import check_rows, part_label, where
 from nimble_core.layouts import PromptFormat
-from nimble_core.prompts import CompiledSchema, Field
+from nimble_core.prompts import Field
 from nimble_core.tokenizer import Tokenizer
 from nimble_core.tree import Readout, Tokens
 from nimble_training.losses import ABSENT, Targets
@@ -23,7 +26,7 @@ class Piece:
     """The rows that go forward and backward together. An answer is one labelled field of one row."""
 
     readouts: list[Readout] = field(default_factory=list)  # each answer's, in turn
-    answers: list[tuple[Field, Label, float]] = field(default_factory=list)
+    answers: list[tuple[Asked, Label, float]] = field(default_factory=list)
 
     def distinct_readouts(self) -> list[Readout]:
         """Leave out those that differ only in their candidates, as the parts of a multi field do."""
@@ -44,7 +47,9 @@ class Piece:
         steps = logits.gather(1, own.clamp(min=0)).masked_fill(own < 0, -torch.inf).log_softmax(-1)
         if len(self.readouts) == len(self.answers):
             return steps.masked_fill(own < 0, ABSENT)
-        forks = [(answer, fork) for answer, (asked, _, _) in enumerate(self.answers) for fork in asked.forks]
+        forks = [
+            (answer, fork) for answer, (asked, _, _) in enumerate(self.answers) for fork in cast(Field, asked).forks
+        ]
         paths = [
             (answer, choice, readout, candidate)
             for readout, (answer, fork) in enumerate(forks)
@@ -59,7 +64,8 @@ class Piece:
         real = self._real()
         shares, none = np.zeros((2, *real.shape), np.float32)
         for row, (asked, label, _) in enumerate(self.answers):
-            shares[row, : len(asked.codes)] = label.shares(len(asked.codes))
+            count = len(asked.question.choices)
+            shares[row, :count] = label.shares(count)
             if choice := asked.question.none:
                 none[row, asked.question.choices.index(choice)] = 1
         ordered = [asked.question.kind == "score" for asked, _, _ in self.answers]
@@ -67,7 +73,7 @@ class Piece:
         return Targets(*(torch.as_tensor(part, dtype=torch.float32, device=device) for part in parts))
 
     def _real(self) -> Tensor:
-        sizes = torch.tensor([len(asked.codes) for asked, _, _ in self.answers])
+        sizes = torch.tensor([len(asked.question.choices) for asked, _, _ in self.answers])
         return torch.arange(int(sizes.max())) < sizes[:, None]
 
 
@@ -76,7 +82,7 @@ class Encoder:
         self.limit = limit
         form = replace(form, orders=1)  # a step shuffles the choices instead
         self._compile = lru_cache(256)(
-            lambda questions, spare: CompiledSchema(tokenizer, form, questions, limit, spare)
+            lambda questions, spare: compile_schema(tokenizer, form, questions, limit, spare)
         )
 
     def check(self, examples: Sequence[Example]) -> None:
@@ -94,10 +100,9 @@ class Encoder:
             asked = [
                 (one, readouts, label)
                 for one, readouts in zip(compiled.fields, compiled.readouts(body), strict=True)
-                if readouts and (label := part_label(example, one.question))
+                if readouts and len(one.question.choices) > 1 and (label := part_label(example, one.question))
             ]
-            own = len(body.tokens) + sum(map(len, {one.ending for one, _, _ in asked}))
-            own += sum(len(readouts) for _, readouts, _ in asked)
+            own = compiled.cost(body)
             own += len(compiled.opening) if piece.answers and compiled.opening != opening else 0
             if piece.answers and size + own > tokens:
                 yield piece

@@ -13,7 +13,7 @@ import torch
 
 from nimble_core.errors import InputError
 from nimble_core.labelled import Example
-from nimble_training.batches import batches, shuffle_choices
+from nimble_training.batches import batches, varied
 from nimble_training.plan import Plan
 from nimble_training.run_folder import RunFolder
 from nimble_training.trainer import Trainer
@@ -62,13 +62,12 @@ def run_steps(
     looks = max(_LEAST_LOOKS, plan.steps // _MOST_STEPS_UNSEEN)
     stops = {math.ceil(plan.steps * number / looks) for number in range(1, looks + 1)}
     usual_weight = fmean(row.weight for row in plan.training)
-    shuffled = form.layout != "schema-first"  # whose opening is shared, and is always asked in one order
     next_save = time.monotonic() + _SAVE_SECONDS
     for batch in islice(batches(plan.training, recipe.batch_size, recipe.seed), progress.step, plan.steps):
         rng = random.Random(f"{recipe.seed} step {progress.step}")
         torch.manual_seed(rng.getrandbits(48) + trainer.processes.process_index)
         rate = recipe.learning_rate * _rate_share(progress.step, plan.schedule_steps, recipe.warmup)
-        loss = trainer.step([shuffle_choices(row, rng) for row in batch] if shuffled else batch, rate, usual_weight)
+        loss = trainer.step(varied(batch, form.layout, rng), rate, usual_weight)
         if math.isnan(loss):
             raise _diverged(progress, folder)
         progress.step, progress.seconds = progress.step + 1, time.monotonic() - started

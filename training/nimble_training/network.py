@@ -1,11 +1,13 @@
 """The model as a differentiable function from readouts to candidate logits."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from nimble_backends.families import read_config, tuned_family
@@ -24,6 +26,8 @@ from nimble_core.passes import Pass
 from nimble_core.tokenizer import Tokenizer
 from nimble_core.tree import Node, Readout, grow
 from nimble_training.adapter import Adapter
+from nimble_training.encoder_network import EncoderNetwork
+from nimble_training.encoding import Piece
 from nimble_training.projections import TrainableWeights
 from nimble_training.recipe import Recipe
 
@@ -31,15 +35,38 @@ _PIECE_TOKENS = {"cpu": 2048, "cuda": 8192}
 _STEP_BYTES = 2**31 - 1  # a step frees all its activations, and the next needs as many; this is the most glibc takes
 
 
+class Trainable(Protocol):
+    @property
+    def parameters(self) -> Mapping[str, nn.Parameter]: ...
+
+    @property
+    def rows(self) -> Tensor | None:
+        """Those of the parameters that are the rows of learned codes."""
+
+    def save(self, folder: Path) -> None: ...
+
+
 class Network(Protocol):
-    adapter: Adapter
+    @property
+    def adapter(self) -> Trainable: ...
+
     piece_tokens: int  # about the most that should go forward and backward at once
 
     def hidden(self, readouts: Sequence[Readout]) -> Tensor:
         """Return what the output head reads, in float32: [readouts, D]."""
 
+    def log_probabilities(self, piece: Piece) -> Tensor:
+        """Return those of each answer's choices: [answers, widest]."""
+
+
+class _LanguageNetwork(ABC):
+    @abstractmethod
     def logits(self, readouts: Sequence[Readout], tokens: np.ndarray) -> Tensor:
         """Return the float32 logits [readouts, tokens]."""
+
+    def log_probabilities(self, piece: Piece) -> Tensor:
+        tokens, places = piece.candidates()
+        return piece.log_probabilities(self.logits(piece.readouts, tokens), places)
 
 
 def open_network(
@@ -47,6 +74,9 @@ def open_network(
 ) -> Network:
     if parent.mlx_quantised or "quantization_config" in parent.config:
         raise ModelError(f"Model {parent.name!r} is quantised. Train on unquantised weights.")
+    if contract.form.is_encoder:
+        reuse_freed_memory(_STEP_BYTES)
+        return EncoderNetwork(parent, contract.form, recipe, device)
     config, tied = read_config(parent)
     dtype, family, free = getattr(torch, recipe.dtype), tuned_family(config), free_memory(device)
     check_memory(parent, recipe.dtype, free, device.type)
@@ -69,7 +99,7 @@ def open_network(
     return TreeNetwork(adapter, decoder, roomy[recipe.gradient_checkpointing])
 
 
-class TreeNetwork:
+class TreeNetwork(_LanguageNetwork):
     """Scoring's own forward pass: each distinct token goes forward and backward once."""
 
     def __init__(self, adapter: Adapter, decoder: Decoder, kept_tokens: float) -> None:
@@ -97,7 +127,7 @@ class TreeNetwork:
         return self.decoder.logits(hidden, self.adapter.rows[[self._row_of[token] for token in tokens.tolist()]])
 
 
-class PlainNetwork:
+class PlainNetwork(_LanguageNetwork):
     """Any causal model that transformers knows, one whole prompt for each readout."""
 
     piece_tokens = 1  # a row at a time

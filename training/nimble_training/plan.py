@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
+from transformers import AutoConfig
 
 from nimble_backends.families import read_config
 from nimble_backends.torch.load import best_precision
@@ -87,7 +88,8 @@ def make_plan(job: Job, device: torch.device, begun: Contract | None = None) -> 
     encoder = Encoder(tokenizer, contract.form, token_limit(parent, contract.max_input_tokens))
     encoder.check([*examples, *given])
 
-    recipe = recipe.settled(len(training), read_config(parent)[0].hidden_size, bool(contract.form.learned))
+    config = AutoConfig.from_pretrained(parent.weights) if contract.form.is_encoder else read_config(parent)[0]
+    recipe = recipe.settled(len(training), config.hidden_size, contract.form)
     recipe = replace(recipe, dtype=best_precision(device)) if recipe.dtype == "auto" else recipe
     assert recipe.batch_size and recipe.epochs and recipe.schedule_epochs
     epoch = steps_per_epoch(training, recipe.batch_size, recipe.seed)

@@ -8,7 +8,7 @@ from nimble_core.checkpoint import Checkpoint
 from nimble_core.contract import Contract
 from nimble_core.errors import InputError
 from nimble_core.labelled import Example
-from nimble_core.layouts import PromptFormat, choice_words, presentations
+from nimble_core.layouts import ENCODER_LAYOUTS, PromptFormat, choice_words, presentations
 from nimble_core.learned import LearnedField, row_owners, same_question
 from nimble_core.parts import tag_parts
 from nimble_core.questions import Question
@@ -27,7 +27,10 @@ def new_contract(
     schemas = list({id(example.questions): example.questions for example in examples}.values())
     fixed = schemas[0] if all(schema == schemas[0] for schema in schemas) else None
     trained = parent.contract.trained
-    form = _kept_form(parent, recipe) if trained else _chosen_form(fixed, recipe)
+    if parent.contract.form.is_encoder or recipe.layout in ENCODER_LAYOUTS:
+        form = _encoder_form(parent, recipe)
+    else:
+        form = _kept_form(parent, recipe) if trained else _chosen_form(fixed, recipe)
     form = replace(form, policy=parent.contract.form.policy if policy is None else policy)
     if form.codes == "learned":
         labelled = {(id(example.questions), name) for example in examples for name in example.labels}
@@ -58,6 +61,15 @@ def _chosen_form(fixed: Sequence[Question] | None, recipe: Recipe) -> PromptForm
     if codes == "learned" and (layout != "schema-first" or not fixed):
         raise InputError("Learned codes need one schema for all rows, and the schema-first layout. Use words.")
     return PromptFormat(layout, codes)
+
+
+def _encoder_form(parent: Checkpoint, recipe: Recipe) -> PromptFormat:
+    form = parent.contract.form
+    if not form.is_encoder or recipe.layout not in (None, *ENCODER_LAYOUTS):
+        raise InputError(f"The vectors and cross layouts are for encoders alone, and {parent.name!r} is {form.layout}.")
+    if recipe.codes or recipe.rank or recipe.alpha:
+        raise InputError("An encoder's own weights are trained, with no adapter. Leave out codes, rank and alpha.")
+    return replace(form, layout=recipe.layout or form.layout)
 
 
 def _kept_form(parent: Checkpoint, recipe: Recipe) -> PromptFormat:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nimble_core.errors import InputError, did_you_mean
+from nimble_core.layouts import ENCODER_LAYOUTS, PromptFormat
 from nimble_core.settings import positive_whole
 
 LOSSES = ("cross-entropy", "label-smoothing", "focal", "brier", "composite", "rlcd")
@@ -18,7 +19,7 @@ _NAMED = {
     "loss": LOSSES,
     "dtype": ("auto", "float32", "bfloat16"),
     "codes": ("learned", "words", "letters"),
-    "layout": ("schema-first", "text-first"),
+    "layout": ("schema-first", "text-first", *ENCODER_LAYOUTS),
 }
 
 
@@ -56,15 +57,19 @@ class Recipe:
             raise InputError(f"{name!r} is not a setting of training.{did_you_mean(name, known)}")
         return replace(self, **{name: value for name, value in settings.items() if value is not None})
 
-    def settled(self, rows: int, width: int, learned: bool) -> "Recipe":
-        """Fill in the numbers for this many training rows, a model of this hidden size, and its kind of codes."""
-        batch_size = self.batch_size or min(max(rows // 64, 4), 32)
-        epochs = self.epochs or self.schedule_epochs or min(max(round(3 * (2000 / rows) ** 0.3), 1), 8)
+    def settled(self, rows: int, width: int, form: PromptFormat) -> "Recipe":
+        """Fill in the numbers for this many training rows, a model of this hidden size, and its kind."""
+        batch_size = self.batch_size or min(max(rows // 64, 4), 64 if form.layout == "vectors" else 32)
+        usual_rows = 10_000 if form.layout == "vectors" else 2000  # for three epochs
+        epochs = self.epochs or self.schedule_epochs or min(max(round(3 * (usual_rows / rows) ** 0.3), 1), 8)
         # A step of Adam moves a layer's output in proportion to its width, and a small batch gives a noisier step.
-        rate = float(f"{(2e-3 if learned else 1e-3) * min(576 / width, 2) * min(batch_size / 32, 1) ** 0.5:.2g}")
+        if form.is_encoder:
+            rate = 2e-4 * min(384 / width, 2) ** 2 * min(batch_size / 64, 1) ** 0.5
+        else:
+            rate = (2e-3 if form.learned else 1e-3) * min(576 / width, 2) * min(batch_size / 32, 1) ** 0.5
         return replace(
             self,
-            learning_rate=self.learning_rate or rate,
+            learning_rate=self.learning_rate or float(f"{rate:.2g}"),
             batch_size=batch_size,
             epochs=epochs,
             schedule_epochs=self.schedule_epochs or epochs,

@@ -115,6 +115,4 @@ class Trainer:
         """Yield this process's share of the rows, a piece at a time."""
         own = examples[self.processes.process_index :: self.processes.num_processes]
         for piece in self.encoder.pieces(own, self.network.piece_tokens):
-            tokens, places = piece.candidates()
-            logits = self.network.logits(piece.readouts, tokens)
-            yield piece.log_probabilities(logits, places), piece.targets(self.device)
+            yield self.network.log_probabilities(piece), piece.targets(self.device)

@@ -14,7 +14,7 @@ from accelerate import PartialState
 from nimble_backends.torch.load import find_device
 from nimble_core.backend import BackendOptions
 from nimble_core.calibration import Goals
-from nimble_core.calibration.calibrating import fit_calibration
+from nimble_core.calibration.scoring import fit_calibration
 from nimble_core.calibration.stored import write_calibration
 from nimble_core.checkpoint import DEFAULT_MODEL, TOKENIZER_FILES
 from nimble_core.contract import CONTRACT, Contract, contract_json, read_contract

@@ -1,7 +1,6 @@
 """The loaded models, and the way from a request's handler to them."""
 
 import asyncio
-import copy
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -45,7 +44,8 @@ class Engine:
             if name in self.models:
                 raise ApiError(409, f"A model named {name!r} is already served.")
             scorer = ParallelScorer(source, name, **self.options)
-            scorer.score("Ready?", scorer.checkpoint.contract.schema or {"ready": {"type": "boolean"}})
+            for stage in (scorer, *scorer.later):
+                stage.score("Ready?", stage.checkpoint.contract.schema or {"ready": {"type": "boolean"}})
             if scorer.calibration:
                 self.metrics.watch(name, scorer.calibration.stored)
             self.models = self.models | {name: Model(source, scorer, date.today())}
@@ -62,10 +62,11 @@ class Engine:
 
     async def run[T](self, request: Request, model: str | None, work: Callable[[ParallelScorer], T]) -> T:
         """Call `work` in a thread, on its own copy of a scorer, which shares passes and stops if the client goes."""
-        scorer, abandoned = copy.copy(self.find(model).scorer), threading.Event()
+        scorer, abandoned = self.find(model).scorer.asking(), threading.Event()
         if self.in_hand >= self.queue:
             raise ApiError(529, f"The queue is full, with {self.queue} requests. Try again shortly.")
-        scorer.backend = QueuedBackend(self.worker, scorer.backend, abandoned)
+        for stage in (scorer, *scorer.later):
+            stage.backend = QueuedBackend(self.worker, stage.backend, abandoned)
 
         async def watch() -> None:
             while (await request.receive())["type"] != "http.disconnect":

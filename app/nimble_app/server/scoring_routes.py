@@ -66,7 +66,8 @@ def scoring_routes(engine: Engine) -> APIRouter:
         def work(scorer: ParallelScorer) -> Reply:
             with blaming("state", "questions"):
                 answers = system_one.answer(scorer, body, engine.metrics.add)
-            usage = {"input_tokens": cast(QueuedBackend, scorer.backend).tokens, "output_tokens": 0}
+            tokens = sum(cast(QueuedBackend, stage.backend).tokens for stage in (scorer, *scorer.later))
+            usage = {"input_tokens": tokens, "output_tokens": 0}
             return Reply({"model": scorer.model, "usage": usage, "answers": answers})
 
         return await engine.run(request, body.model, work)

@@ -21,7 +21,7 @@ _UNWORDED = {
     "score": "Which level describes the text?",
 }
 _LONE_NAME = "answer"
-_EXTENSIONS = ("accepted", "threshold", "set", "flagged", "action", "reason")
+_EXTENSIONS = ("accepted", "threshold", "set", "flagged", "action", "reason", "answered_by")
 
 
 class Noul(BaseModel):
@@ -83,7 +83,7 @@ def answer(scorer: ParallelScorer, request: SystemOneRequest, on_result: Callabl
     schema = {name: _field(name, asked, own.get(name)) for name, asked in request.questions.items()}
     questions = parse_schema(schema)
     fields = {}
-    if scorer.form.layout == "text-first" or scorer.form.codes == "learned" or questions == tuple(own.values()):
+    if all(stage.form.asks_fields_apart for stage in (scorer, *scorer.later)) or questions == tuple(own.values()):
         on_result(result := scorer.score(request.state, schema))
         fields = result["fields"]
     else:  # this layout shows every name and question, and in System One they must not sway each other

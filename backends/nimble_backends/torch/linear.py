@@ -24,8 +24,8 @@ def _can_prepack(dtype: torch.dtype) -> bool:
 class Linear:
     """`x @ weight.T + bias`. On x86 the weight is reordered once into the layout that oneDNN's kernels read."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        self.prepacked = weight.device.type == "cpu" and _can_prepack(weight.dtype)
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, prepack: bool = True) -> None:
+        self.prepacked = prepack and weight.device.type == "cpu" and _can_prepack(weight.dtype)
         self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS) if self.prepacked else weight
         self.bias = bias
 
@@ -33,6 +33,16 @@ class Linear:
         if self.prepacked:
             return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
         return F.linear(x, self.weight, self.bias)
+
+    def gelu(self, x: Tensor) -> Tensor:
+        if self.prepacked:
+            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "gelu", [], "none")
+        return F.gelu(self(x))
+
+    def plus(self, x: Tensor, residual: Tensor) -> Tensor:
+        if self.prepacked:
+            return torch.ops.mkldnn._linear_pointwise.binary(x, residual, self.weight, self.bias, "add")
+        return self(x) + residual
 
 
 class GatedLinear:

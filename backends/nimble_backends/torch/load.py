@@ -25,11 +25,7 @@ _PASS_TOKENS = {"cpu": 1024, "cuda": 4096}
 
 def load(checkpoint: Checkpoint, options: BackendOptions, *, streamed: bool = False) -> Backend:
     """`streamed` leaves the linear layers on disk, for a single call on the CPU with little memory."""
-    device = find_device(options.name)
-    if device.type == "cuda" and options.gpu_bytes is not None:
-        share = options.gpu_bytes / torch.cuda.get_device_properties(device).total_memory
-        torch.cuda.set_per_process_memory_fraction(min(share, 1.0), device)
-    precision = best_precision(device) if options.dtype == "auto" else options.dtype
+    device, precision = claim_device(options)
     dtype = getattr(torch, precision)
     config, tied = read_config(checkpoint)
     quantised = "quantization_config" in checkpoint.config
@@ -48,6 +44,15 @@ def load(checkpoint: Checkpoint, options: BackendOptions, *, streamed: bool = Fa
     forward = GraphedForward(decoder) if device.type == "cuda" else None
     runner = TorchRunner(decoder, _PASS_TOKENS[device.type], forward)
     return TreeBackend(runner, device.type, precision, options.cache_bytes)
+
+
+def claim_device(options: BackendOptions) -> tuple[torch.device, str]:
+    """Return the device and the precision, having set any limit on the GPU's memory."""
+    device = find_device(options.name)
+    if device.type == "cuda" and options.gpu_bytes is not None:
+        share = options.gpu_bytes / torch.cuda.get_device_properties(device).total_memory
+        torch.cuda.set_per_process_memory_fraction(min(share, 1.0), device)
+    return device, best_precision(device) if options.dtype == "auto" else options.dtype
 
 
 def find_device(name: str) -> torch.device:

@@ -72,6 +72,8 @@ def bench(
         progress.begin("loading")
         load = partial(ParallelScorer, _model_path(os.fspath(model), backend, stack), backend=backend, dtype=dtype)
         scorer = load(cache_bytes=0)
+        if scorer.form.is_encoder:
+            raise ModelError(f"{model} is an encoder, and the peers run language models. See docs/encoders.md.")
         if scorer.checkpoint.adapter is not None:
             raise ModelError(
                 f"{model} is an adapter, which the peers cannot load. Merge it first with `nimble merge-adapter`."

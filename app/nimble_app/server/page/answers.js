@@ -47,6 +47,7 @@ function answer(name, question, field, differs) {
     (field.evidence ?? []).map(({ choice, text, drop }) =>
       make("blockquote", {}, text, note(`Without this, ${choice ?? "none"} is ${(100 * drop).toFixed(1)} points less likely.`)),
     ),
+    field.answered_by && note(`Answered by ${field.answered_by}.`),
     why && note(why),
   );
 }

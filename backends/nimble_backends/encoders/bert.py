@@ -1,0 +1,75 @@
+"""BERT and RoBERTa on packed tokens, with no padding and no mask."""
+
+from collections.abc import Sequence
+from itertools import chain, groupby
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from nimble_backends.torch.linear import Linear
+from nimble_core.encoder_files import POSITIONS_FROM_2
+from nimble_core.tree import Tokens
+
+_FAMILIES = ("bert", "roberta", "xlm-roberta")
+
+
+def is_packable(config: Any) -> bool:
+    return (
+        config.model_type in _FAMILIES
+        and config.hidden_act == "gelu"
+        and getattr(config, "position_embedding_type", "absolute") == "absolute"
+        and not getattr(config, "is_decoder", False)
+    )
+
+
+class _Layer:
+    def __init__(self, layer: Any, heads: int, frozen: bool) -> None:
+        def linear(*modules: nn.Linear) -> Linear:
+            if not frozen:
+                return Linear(modules[0].weight, modules[0].bias, prepack=False)
+            return Linear(torch.cat([one.weight for one in modules]), torch.cat([one.bias for one in modules]))
+
+        own = (layer.attention.self.query, layer.attention.self.key, layer.attention.self.value)
+        self.heads, self.project = heads, [linear(*own)] if frozen else list(map(linear, own))
+        self.mix, self.mix_norm = linear(layer.attention.output.dense), layer.attention.output.LayerNorm
+        self.expand, self.contract = linear(layer.intermediate.dense), linear(layer.output.dense)
+        self.norm = layer.output.LayerNorm
+
+    def __call__(self, x: Tensor, runs: list[tuple[int, int]]) -> Tensor:
+        """`runs` gives the count and the length of each run of equally long sequences."""
+        projected = self.project[0](x) if len(self.project) == 1 else torch.cat([one(x) for one in self.project], 1)
+        mixed = []
+        for own, (count, length) in zip(projected.split([count * length for count, length in runs]), runs, strict=True):
+            heads = own.view(count, length, 3, self.heads, -1).permute(2, 0, 3, 1, 4)  # [3, count, H, length, d]
+            mixed.append(F.scaled_dot_product_attention(*heads.unbind()).transpose(1, 2).reshape(count * length, -1))
+        x = self.mix_norm(self.mix.plus(torch.cat(mixed) if len(mixed) > 1 else mixed[0], x))
+        return self.norm(self.contract.plus(self.expand.gelu(x), x))
+
+
+class PackedBert:
+    """With `frozen` it takes the layers out of `base`, and keeps only copies that are laid out for speed."""
+
+    def __init__(self, base: Any, frozen: bool) -> None:
+        config, self.embeddings = base.config, base.embeddings
+        self.first_position = 2 * (config.model_type in POSITIONS_FROM_2)
+        self.typed = config.type_vocab_size > 1
+        self.layers = [_Layer(layer, config.num_attention_heads, frozen) for layer in base.encoder.layer]
+        if frozen:
+            del base.encoder
+
+    def __call__(self, sequences: Sequence[Tokens], firsts: Sequence[int]) -> Tensor:
+        """Return [T, D]. `firsts` counts the tokens of each sequence's first segment. Sort them by length for speed."""
+        lengths, tables = np.array([len(sequence) for sequence in sequences]), self.embeddings
+        positions = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+        types = (positions >= np.repeat(firsts, lengths)) * self.typed
+        indices = np.stack([np.fromiter(chain(*sequences), np.int64), types, positions + self.first_position])
+        tokens, segments, places = torch.from_numpy(indices).to(tables.word_embeddings.weight.device)
+        x = tables.word_embeddings(tokens) + tables.token_type_embeddings(segments) + tables.position_embeddings(places)
+        x = tables.LayerNorm(x)
+        runs = [(len(list(run)), length) for length, run in groupby(lengths.tolist())]
+        for layer in self.layers:
+            x = layer(x, runs)
+        return x
