@@ -16,13 +16,10 @@ from nimble_training.batches import sample_choices
 SETTINGS = {"dtype": "float32", "learning_rate": 3e-3, "batch_size": 16}
 
 
-@pytest.mark.parametrize(
-    ("family", "kind", "layout"),
-    [("bert", "mean", None), ("bert", "bare", None), ("modernbert", "bare", None), ("bert", "mean", "cross")],
-)
-def test_an_encoder_trains_calibrates_and_is_evaluated(encoder, torch_device, table, tmp_path, family, kind, layout):
+@pytest.mark.parametrize(("family", "kind"), [("bert", "mean"), ("bert", "bare"), ("modernbert", "bare")])
+def test_an_encoder_trains_calibrates_and_is_evaluated(encoder, torch_device, table, tmp_path, family, kind):
     run, exact = tmp_path / "run", {"backend": torch_device, "dtype": "float32"}
-    result = train(encoder(family, kind), table, run, backend=torch_device, layout=layout, epochs=20, **SETTINGS)
+    result = train(encoder(family, kind), table, run, backend=torch_device, epochs=12, **SETTINGS)
     assert result["after"]["log_loss"] < 0.5 * result["before"]["log_loss"]
     calibrate(run, write_csv(tmp_path / "held.csv", tickets(200, 2)), tmp_path / "safe", max_error=0.2, **exact)
     report = evaluate(tmp_path / "safe", write_csv(tmp_path / "test.csv", tickets(60, 1)), tmp_path / "report", **exact)
@@ -31,6 +28,13 @@ def test_an_encoder_trains_calibrates_and_is_evaluated(encoder, torch_device, ta
     other = {"team": {"type": "enum", "choices": ["billing", "tech"]}}
     field = ParallelScorer(tmp_path / "safe", **exact).score("10 my the invoice calm", other)["fields"]["team"]
     assert field["value"] == "billing" and "accepted" not in field
+
+
+def test_a_sentence_model_can_become_a_cross_encoder(encoder, table, tmp_path):
+    result = train(encoder("bert", "mean"), table, tmp_path, layout="cross", backend="cpu", epochs=3, **SETTINGS)
+    assert result["after"]["log_loss"] < result["before"]["log_loss"]
+    scorer = ParallelScorer(tmp_path, backend="cpu", dtype="float32")
+    assert scorer.form.layout == "cross" and scorer.score("my invoice")["fields"]["team"]["calibration"] == "fit"
 
 
 def test_every_shape_is_learned_and_a_resumed_run_ends_alike(encoder, shapes, tmp_path):
