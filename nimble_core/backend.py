@@ -9,10 +9,12 @@ from typing import Protocol, cast
 
 from nimble_core.checkpoint import Checkpoint
 from nimble_core.errors import InputError, ModelError, did_you_mean
+from nimble_core.extras import require
 from nimble_core.tree import Readout
 
 DTYPES = ("auto", "float32", "bfloat16")
-_MODULES = {"auto": "torch", "cpu": "torch", "cuda": "torch", "mlx": "mlx"}
+ENGINES = ("vllm", "sglang", "llama.cpp")
+_MODULES = {"auto": "torch", "cpu": "torch", "cuda": "torch", "mlx": "mlx"} | dict.fromkeys(ENGINES, "remote")
 
 Between = Callable[[int], object]
 
@@ -43,15 +45,19 @@ class Backend(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class BackendOptions:
-    name: str = "auto"  # "cuda" may name a device, as in "cuda:1"
+    name: str = (
+        "auto"  # "cuda" may name a device, as in "cuda:1", and an engine needs its address, as in "vllm:http://host"
+    )
     dtype: str = "auto"
     cache_bytes: int = 0
     gpu_bytes: int | None = None  # the most GPU memory that the process may take
 
     def __post_init__(self) -> None:
         kind, _, index = str(self.name).partition(":")
-        if kind not in _MODULES or (index and not (kind == "cuda" and index.isdecimal())):
-            raise InputError(f"backend must be one of {', '.join(_MODULES)}, not {self.name!r}.")
+        if kind not in _MODULES or (index and kind not in ENGINES and not (kind == "cuda" and index.isdecimal())):
+            raise InputError(
+                f"backend must be one of {', '.join(_MODULES)}, not {kind if '/' in index else self.name!r}."
+            )
         if self.dtype not in DTYPES:
             hint = did_you_mean(self.dtype, DTYPES)
             raise InputError(f"dtype must be one of {', '.join(DTYPES)}, not {self.dtype!r}.{hint}")
@@ -68,14 +74,14 @@ def open_backend(checkpoint: Checkpoint, options: BackendOptions) -> Backend:
     """Load the checkpoint's weights into the named backend."""
     module = _MODULES[options.name.partition(":")[0]]
     if checkpoint.contract.form.is_encoder:
-        if module == "mlx":
-            raise ModelError(f"Model {checkpoint.name!r} is an encoder, which MLX does not run. Use the cpu backend.")
+        if module != "torch":
+            raise ModelError(f"Model {checkpoint.name!r} is an encoder, which runs only on the cpu and cuda backends.")
         return cast(Backend, import_module("nimble_backends.encoders.load").load(checkpoint, options))
     apple_silicon = (platform.system(), platform.machine()) == ("Darwin", "arm64")
     if options.name == "auto" and (checkpoint.mlx_quantised or (apple_silicon and find_spec("mlx_lm"))):
         module = "mlx"
-    if module == "mlx" and not find_spec("mlx_lm"):
-        raise ModelError("The MLX backend needs mlx-lm. Install Nimble with its 'mlx' extra.")
+    for needed in {"mlx": ["mlx_lm"], "remote": ["urllib3", "platformdirs"]}.get(module, ()):
+        require(needed, f"The {options.name.partition(':')[0]} backend", module)
     if module != "mlx" and checkpoint.mlx_quantised:
         raise ModelError(f"Model {checkpoint.name!r} holds quantised MLX weights. Use the mlx backend.")
     backend: Backend = import_module(f"nimble_backends.{module}.load").load(checkpoint, options)

@@ -19,9 +19,9 @@ from nimble_core.compiled import Asked, Compiled
 from nimble_core.compilers import compile_schema
 from nimble_core.decisions import decide
 from nimble_core.errors import InputError, SchemaError
-from nimble_core.evidence import find_evidence, sentence_count
+from nimble_core.evidence import sentence_count
 from nimble_core.questions import Question
-from nimble_core.requests import Request, make_request
+from nimble_core.requests import Request, answer_request, make_request
 from nimble_core.schema import AnySchema, parse_schema
 from nimble_core.settings import byte_count, positive_whole, prompt_format, temperature_for, token_limit
 from nimble_core.texts import Text
@@ -306,27 +306,19 @@ class ParallelScorer:
     def _result(
         self, compiled: Compiled, request: Request, readings: list[Reading], mode: str, seconds: float
     ) -> Result:
-        rows = (reading.logits for reading in readings)
         calibration, cut = self.calibration, request.body.uncut is not None
         verdict = calibration.gate.judge(request.string, cut) if calibration else None
 
-        def answers() -> dict[str, Result]:
-            logits = [field.logits(rows) for field in compiled.fields]
+        def answers(logits: list[list[float]]) -> dict[str, Result]:
             if calibration and verdict:
                 return calibration.answers(compiled, logits, verdict.doubt)
             parts = zip(compiled.fields, logits, strict=True)
             return combine(compiled, [decide(field.question, own, self.temperature) for field, own in parts])
 
-        fields = answers()
+        fields = answer_request(compiled, request, (one.logits for one in readings), answers, self.evidence)
         for field, own in zip(compiled.fields, request.readouts, strict=True):
             if field.question.part_of is None:
                 fields[field.question.name] |= self._prompt_facts(field, own)
-        without = [answers() for _ in request.sentences]
-        for question in compiled.questions if self.evidence else ():
-            answer, others = fields[question.name], [one[question.name] for one in without]
-            answer["evidence"] = find_evidence(
-                question, answer, others, request.string, request.sentences, self.evidence
-            )
         computed, cached = sum(one.computed_tokens for one in readings), sum(one.cached_tokens for one in readings)
         fitted = all(answer.get("calibration") == "fit" for answer in fields.values())
         result = {

@@ -64,3 +64,44 @@ def test_a_calibrated_hub_model_is_only_a_pointer(tmp_path):
     field = ParallelScorer(tmp_path / "out").score("My parcel never came")["fields"]["team"]
     stock = ParallelScorer(SMALL).score("My parcel never came", schema)["fields"]["team"]
     assert field["calibration"] == "fit" and field["logits"] == pytest.approx(stock["logits"])
+
+
+def test_clear_tickets_get_the_same_answer_in_every_order(demo):
+    texts = ["My parcel never came.", "The invoice shows the wrong amount."]
+    for order in (["shipping", "billing", "technical support"], ["billing", "technical support", "shipping"]):
+        schema = {"team": {"type": "enum", "description": "Which team should handle this?", "choices": order}}
+        assert [result["output"]["team"] for result in demo.score_many(texts, schema)] == ["shipping", "billing"]
+
+
+def test_a_boolean_agrees_with_an_enum(demo):
+    asked = {"description": "Is the review positive?"}
+    schema = {"boolean": asked | {"type": "boolean"}, "enum": asked | {"type": "enum", "choices": ["yes", "no"]}}
+    glowing, scathing = demo.score_many(["A wonderful film. I loved it.", "A dreadful film. I hated it."], schema)
+    assert (glowing["output"], scathing["output"]) == (
+        {"boolean": True, "enum": "yes"},
+        {"boolean": False, "enum": "no"},
+    )
+
+
+def test_none_fits_a_goldfish_and_a_pet_is_unsure(demo):
+    schema = {
+        "pet": {"type": "enum", "description": "Which animal is it?", "choices": ["cat", "dog"], "allow_none": True}
+    }
+    goldfish, pet = (result["fields"]["pet"] for result in demo.score_many(["my goldfish", "my pet"], schema))
+    assert goldfish["value"] is None and not goldfish["unsure"]
+    assert pet["unsure"]
+
+
+def test_several_tags_or_none(demo):
+    schema = {"tags": {"type": "multi", "description": "What went wrong?", "choices": ["delay", "damage", "price"]}}
+    results = demo.score_many(["It came a week late and the box was crushed.", "All was fine, thank you."], schema)
+    assert [result["output"]["tags"] for result in results] == [["delay", "damage"], []]
+
+
+def test_the_sentence_that_asks_for_a_refund_is_the_evidence(demo):
+    text = "Hello. I bought a lamp. It is blue. I want a refund. Bye."
+    field = demo.score(text, {"a": {"type": "boolean", "description": "Is a refund wanted?"}}, evidence=1)["fields"][
+        "a"
+    ]
+    (found,) = field["evidence"]
+    assert field["value"] and text[found["start"] : found["end"]] == "I want a refund." and found["drop"] > 0.1

@@ -33,6 +33,15 @@ app.command()(serve)
 app.command()(bench)
 
 
+def _with_ray_default(arguments: list[str]) -> list[str]:
+    """Let `--ray` stand without its address. Typer has no options whose value may be left out."""
+    following = [*arguments[1:], "-"]
+    return [
+        "--ray=local" if (one, after[:1]) == ("--ray", "-") else one
+        for one, after in zip(arguments, following, strict=False)
+    ]
+
+
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
@@ -40,7 +49,7 @@ def main() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        sys.exit(app(prog_name="nimble", standalone_mode=False))
+        sys.exit(app(_with_ray_default(sys.argv[1:]), prog_name="nimble", standalone_mode=False))
     except (NimbleError, typer.TyperException) as error:
         message = error.format_message() if isinstance(error, typer.TyperException) else str(error)
         if message:  # with no arguments, the help has been shown instead

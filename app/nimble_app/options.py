@@ -11,7 +11,9 @@ MODEL_PANEL, DATA_PANEL = "Model", "Tables"
 
 Model = Annotated[str, Option(help="A folder or a Hugging Face id: a language model, an adapter or an encoder.")]
 SchemaFile = Annotated[Path | None, Option("--schema", help="A JSON file of questions.", show_default=False)]
-Backend = Annotated[str, Option(help="auto, cpu, cuda or mlx.", rich_help_panel=MODEL_PANEL)]
+Backend = Annotated[
+    str, Option(help="auto, cpu, cuda, mlx; or vllm:URL, sglang:URL, llama.cpp:URL.", rich_help_panel=MODEL_PANEL)
+]
 Dtype = Annotated[str, Option(help="auto, float32 or bfloat16.", rich_help_panel=MODEL_PANEL)]
 TextColumn = Annotated[str | None, Option(help="Default: the column named text.", rich_help_panel=DATA_PANEL)]
 Encoding = Annotated[

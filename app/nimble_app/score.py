@@ -49,11 +49,15 @@ def score(
     evidence: Annotated[bool, Option("--evidence", help="Find the sentences that each answer rests on.")] = False,
     as_json: Json = False,
     source: Annotated[str | None, _table("--input", help="CSV, TSV, JSONL, Parquet or xlsx; - for stdin.")] = None,
-    output: Annotated[Path | None, _table(help="In any of those formats. Default: JSONL on stdout.")] = None,
+    output: Annotated[str | None, _table(help="In any of those formats. Default: JSONL on stdout.")] = None,
     text_column: TextColumn = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
     overwrite: Annotated[bool, _table("--overwrite", help="Replace an output that is not this job's own.")] = False,
+    ray: Annotated[
+        str | None, _table(help="Score Parquet on the Ray cluster at this address, or on this machine.")
+    ] = None,
+    workers: Annotated[int | None, _table(help="With --ray: copies of the model. Default: as many as fit.")] = None,
     revision: Revision = None,
     base: Annotated[str | None, _model("For an adapter: another copy of its base, such as a 4-bit one.")] = None,
     backend: Backend = "auto",
@@ -70,29 +74,31 @@ def score(
         raise InputError("Give either a text or --input with a table.")
     if text is not None and (output or text_column or encoding or sheet or overwrite):
         raise InputError("--output, --text-column, --encoding, --sheet and --overwrite are for tables. Add --input.")
+    if workers is not None and ray is None:
+        raise InputError("--workers is for a Ray cluster. Add --ray.")
     # Whatever can be refused without the model is refused before it loads.
     schema = read_schema(schema_file) if schema_file else None
     if text is not None:
         text = as_string(sys.stdin.buffer.read().decode(errors="surrogateescape") if text == "-" else text)
-    elif source != "-" and not Path(str(source)).exists():
+    elif source != "-" and ray is None and not Path(str(source)).exists():
         raise InputError(f"Cannot read {source}: there is no such file.")
 
-    scorer = ParallelScorer(
-        model,
-        None,
-        revision,
-        max_input_tokens,
-        temperature,
-        backend,
-        dtype,
-        codes,
-        base=base,
-        layout=layout,
-        truncate=truncate,
-        policy=read_policy(policy),
-        orders=orders,
-        evidence=evidence,
-    )
+    options: dict[str, Any] = {"revision": revision, "base": base, "backend": backend, "dtype": dtype, "codes": codes}
+    options |= {"layout": layout, "temperature": temperature, "max_input_tokens": max_input_tokens}
+    options |= {"truncate": truncate, "policy": read_policy(policy), "orders": orders, "evidence": evidence}
+    if ray is not None:
+        if source is None or output is None or encoding or sheet or overwrite:
+            raise InputError(
+                "--ray takes Parquet as --input and a new folder as --output, with no other table options."
+            )
+        from nimble_app.cluster import connected, score_parquet
+
+        with connected(ray, log_to_driver=False):
+            rows = score_parquet(source, output, model, schema, text_column=text_column, workers=workers, **options)
+        print(f"Rows: {rows}.", file=sys.stderr)
+        return
+
+    scorer = ParallelScorer(model, **options)
     if text is not None:
         result = scorer.score(text, schema)
         if as_json or not sys.stdout.isatty():

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from nimble_core.calibration.drift import reference_sample
 from nimble_core.calibration.goals import Goals
-from nimble_core.calibration.scaling import Scaling, fit_scaling, log_losses, log_probabilities
+from nimble_core.calibration.scaling import Scaling, fit_scaling, log_losses, log_probabilities, with_room_for_none
 from nimble_core.calibration.stored import Acceptance, Fit
 from nimble_core.calibration.thresholds import Answers, conformal_bound, draws_needed, find_acceptance
 from nimble_core.errors import InputError
@@ -60,10 +60,16 @@ def choose_fit_units(units: np.ndarray, forced: np.ndarray, seed: int) -> np.nda
     return chosen[units]
 
 
-def fit_question(rows: Rows, goals: Goals, own: float, seed: int, given: Scaling | None = None) -> Fit:
-    """`own` is the model's temperature. A `given` scaling, which no threshold row has shaped, is taken as it is."""
+def fit_question(
+    rows: Rows, goals: Goals, own: float, seed: int, given: Scaling | None = None, none: int | None = None
+) -> Fit:
+    """`own` is the model's temperature. A `given` scaling, which no threshold row has shaped, is taken as it is.
+
+    `none` is the place of the choice that says that no other fits.
+    """
     fit, test = rows.parts(seed)
     scaling = given or fit_scaling(fit.logits, fit.shares, fit.units, own)
+    scaling = scaling if none is None else with_room_for_none(scaling, fit.shares, none)
     scores, tops, answers = test.answers(scaling)
     acceptance = flag = None
     if goals.max_error is not None:

@@ -38,7 +38,7 @@ def make_probes(scorer: ParallelScorer) -> tuple[Probe, ...]:
     )
 
 
-def _readout(probe: Probe) -> Readout:
+def probe_readout(probe: Probe) -> Readout:
     statements = tuple(tuple(map(Passage._make, own)) for own in probe.statements)
     return Readout((probe.token_ids,), probe.candidate_ids, statements=statements)
 
@@ -47,7 +47,7 @@ def mismatch(stored: Calibration, scorer: ParallelScorer) -> str | None:
     """Say why the calibration is not this scorer's, if it is not."""
     if (stored.layout, stored.codes) != (scorer.form.layout, scorer.form.codes):
         return f"it was fitted with layout {stored.layout} and codes {stored.codes}"
-    readouts = list(map(_readout, stored.probes))
+    readouts = list(map(probe_readout, stored.probes))
     highest = max((max(*one.tokens, *one.candidates, 0) for one in readouts), default=0)
     if stored.weights != weights_digest(scorer.checkpoint) or highest >= (scorer.checkpoint.vocabulary or highest + 1):
         return "it was fitted on other weights"

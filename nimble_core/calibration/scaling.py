@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logit
 
 FEWEST_UNITS = 10  # with fewer, cross-validation says nothing
 
+_LEAST_NONE_SHARE = 0.03  # the most that cost under half a point of accuracy on CLINC150's held-out training rows
 _FOLDS = 5
 _FEWEST_ERRORS, _PLENTY_UNITS = 5, 100
 _LOG_SCALES = (-5.0, 3.0)
@@ -50,6 +51,15 @@ def fit_scaling(logits: np.ndarray, shares: np.ndarray, units: np.ndarray, own: 
         if gains.mean() > with_offsets * gains.std(ddof=1) / len(gains) ** 0.5:
             best, least = with_offsets, losses
     return Scaling(own) if best is None else _minimise(logits, shares, own, best)
+
+
+def with_room_for_none(scaling: Scaling, shares: np.ndarray, none: int) -> Scaling:
+    """Shift fitted offsets to a floor on the share of texts that no choice fits. Labelled sets hold few."""
+    share = (shares[:, none].sum() + 1) / (len(shares) + 2)
+    if scaling.offsets is None or share >= _LEAST_NONE_SHARE:
+        return scaling
+    lift = float(logit(_LEAST_NONE_SHARE) - logit(share))
+    return scaling._replace(offsets=tuple(one + lift * (place == none) for place, one in enumerate(scaling.offsets)))
 
 
 def _minimise(logits: np.ndarray, shares: np.ndarray, own: float, with_offsets: bool) -> Scaling:

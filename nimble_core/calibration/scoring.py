@@ -86,7 +86,8 @@ def fit_model(
     for table in tables:
         few = len(np.unique(table.rows.units[table.rows.for_fit])) < FEWEST_UNITS
         given = Scaling(fallback.get(fallback_key(table.question), scorer.temperature)) if few else None
-        fit = table.named(fit_question(table.rows, goals, scorer.temperature, seed, given))
+        none = table.question.none and table.question.choices.index(table.question.none)
+        fit = table.named(fit_question(table.rows, goals, scorer.temperature, seed, given, none))
         if table.question.tag and not few:
             own = table.rows.parts(seed)[0]
             fit = fit.model_copy(update={"chosen_from": best_f1_threshold(fit.scores(own.logits)[:, 1], own.labels)})

@@ -34,7 +34,7 @@ def read(source: Source) -> Table:
     def rows() -> Iterator[Row]:
         number = 0
         for batch in _batches(source):
-            columns = [_values(source, *column) for column in zip(batch.schema.names, batch.columns, strict=True)]
+            columns = [cell_values(source, *column) for column in zip(batch.schema.names, batch.columns, strict=True)]
             for cells in zip(*columns, strict=True):
                 number += 1
                 yield Row(number, cells)
@@ -53,12 +53,12 @@ def write(path: Path, table: Table, answers: Answers) -> None:
     else:
         kept = _infer_schema(distinct_names(table.columns), (row.cells for row in table.rows()))
         cells = (row.cells for row in table.rows())
-        batches = (_arrays(rows, kept) for rows in iter(lambda: list(islice(cells, _BATCH_ROWS)), []))
+        batches = (to_arrays(rows, kept) for rows in iter(lambda: list(islice(cells, _BATCH_ROWS)), []))
     schema = pa.schema([*kept, *added], kept.metadata)
     added_cells = answers.cells()
     with pq.ParquetWriter(path, schema) as writer:
         for arrays in batches:
-            arrays += _arrays(list(islice(added_cells, len(arrays[0]))), added)
+            arrays += to_arrays(list(islice(added_cells, len(arrays[0]))), added)
             writer.write_batch(pa.record_batch(arrays, schema=schema))
 
 
@@ -82,7 +82,7 @@ def _damaged(source: Source) -> InputError:
     return InputError(f"{source.name} is not a Parquet file, or is damaged. Export it again.")
 
 
-def _values(source: Source, name: str, array: Any) -> list[Any]:
+def cell_values(source: Source, name: str, array: Any) -> list[Any]:
     try:
         return array.to_pylist()
     except (ValueError, OverflowError) as error:
@@ -102,15 +102,18 @@ def _infer_schema(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> Any:
                 seen.add("long" if -(2**63) <= cell < 2**63 else str)
             elif cell is not None:
                 seen.add(type(cell))
-    types = [_ARROW_TYPES.get(frozenset(seen), pa.string()) for seen in kinds]
-    return pa.schema(zip(map(escape_surrogates, names), types, strict=True))
+    return pa.schema(zip(map(escape_surrogates, names), map(arrow_type, kinds), strict=True))
 
 
-def _arrays(rows: Sequence[Sequence[Any]], schema: Any) -> list[Any]:
+def arrow_type(kinds: set[object]) -> Any:
+    return _ARROW_TYPES.get(frozenset(kinds), pa.string())
+
+
+def to_arrays(rows: Sequence[Sequence[Any]], schema: Any) -> list[Any]:
     arrays = []
-    for i, arrow_type in enumerate(schema.types):
+    for i, own_type in enumerate(schema.types):
         cells = [row[i] for row in rows]
-        if arrow_type == pa.string():
+        if own_type == pa.string():
             cells = [None if cell is None else escape_surrogates(cell_text(cell)) for cell in cells]
-        arrays.append(pa.array(cells, arrow_type))
+        arrays.append(pa.array(cells, own_type))
     return arrays

@@ -7,6 +7,7 @@ from scipy.stats import binom
 
 from nimble_core import InputError
 from nimble_core.calibration import calibrate_logits
+from nimble_core.calibration.scaling import Scaling, with_room_for_none
 
 
 def simulate(count, seed, choices=4, sharpness=3.0):
@@ -107,3 +108,9 @@ def test_the_chosen_share_of_errors_is_flagged():
 def test_bad_input(logits, labels, goals, message):
     with pytest.raises(InputError, match=message):
         calibrate_logits(logits, labels, **goals)
+
+
+def test_none_is_given_the_odds_of_three_in_a_hundred():
+    shares, fitted = np.eye(3)[[0] * 900 + [1] * 89 + [2] * 9], Scaling(1.0, (0.5, 0.0, -1.0))
+    assert with_room_for_none(fitted, shares, 2).offsets == pytest.approx((0.5, 0, -1 + np.log(99 * 3 / 97)))
+    assert with_room_for_none(fitted, shares, 0) == fitted

@@ -124,7 +124,7 @@ def test_what_cannot_be_scored_is_refused(encoder, vectors, tmp_path):
         ParallelScorer(encoder("bert", "bare"))
     with pytest.raises(InputError, match="Leave out layout and codes"):
         ParallelScorer(encoder("bert", "mean"), codes="letters")
-    with pytest.raises(ModelError, match="MLX does not run"):
+    with pytest.raises(ModelError, match="only on the cpu and cuda"):
         ParallelScorer(encoder("bert", "mean"), backend="mlx")
     with pytest.raises(InputError, match="for language models"):
         vectors.prompts("hello", SCHEMA)
@@ -147,3 +147,17 @@ def test_real_models_route_with_no_training(model, text):
         "team": {"type": "enum", "description": "Which team?", "choices": ["billing", "parcel delivery", "login"]}
     }
     assert ParallelScorer(f"sentence-transformers/{model}").score(text, schema)["output"] == {"team": "parcel delivery"}
+
+
+@pytest.mark.parametrize("kind", ["mean", "nli"])
+def test_a_large_batch_and_bfloat16_agree_with_single_texts(encoder, torch_device, kind):
+    exact, narrow = (
+        ParallelScorer(encoder("bert", kind), backend=torch_device, dtype=one) for one in ("float32", "bfloat16")
+    )
+    texts = [f"{text} {number}" for number in range(8) for text in TEXTS]
+    for text, batched, rounded in zip(
+        texts, exact.score_many(texts, SCHEMA), narrow.score_many(texts, SCHEMA), strict=True
+    ):
+        want = exact.score(text, SCHEMA)["fields"]["team"]["scores"]
+        assert batched["fields"]["team"]["scores"] == pytest.approx(want, abs=1e-4)
+        assert rounded["fields"]["team"]["scores"] == pytest.approx(want, abs=0.05)

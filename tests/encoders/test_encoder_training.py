@@ -25,13 +25,23 @@ def test_an_encoder_trains_calibrates_and_is_evaluated(encoder, torch_device, ta
     report = evaluate(tmp_path / "safe", write_csv(tmp_path / "test.csv", tickets(60, 1)), tmp_path / "report", **exact)
     metrics = report["sets"][0]["models"][0]["metrics"]
     assert metrics["accuracy"]["value"] > 0.85 and metrics["accepted"]["value"] > 0.5
-    other = {"team": {"type": "enum", "choices": ["billing", "tech"]}}
-    field = ParallelScorer(tmp_path / "safe", **exact).score("10 my the invoice calm", other)["fields"]["team"]
-    assert field["value"] == "billing" and "accepted" not in field
+    other = {"team": {"type": "enum", "choices": ["billing", "calendar"]}}
+    scorer = ParallelScorer(tmp_path / "safe", **exact)
+    own, changed = (scorer.score("10 my the invoice calm", one)["fields"]["team"] for one in (None, other))
+    assert changed["logits"]["billing"] == pytest.approx(own["logits"]["billing"], abs=1e-4)
+    assert "calendar" in changed["scores"] and "accepted" in own and "accepted" not in changed
 
 
 def test_a_sentence_model_can_become_a_cross_encoder(encoder, table, tmp_path):
-    result = train(encoder("bert", "mean"), table, tmp_path, layout="cross", backend="cpu", epochs=3, **SETTINGS)
+    result = train(
+        encoder("bert", "mean"),
+        table,
+        tmp_path,
+        layout="cross",
+        backend="cpu",
+        epochs=3,
+        **SETTINGS | {"dtype": "bfloat16"},
+    )
     assert result["after"]["log_loss"] < result["before"]["log_loss"]
     scorer = ParallelScorer(tmp_path, backend="cpu", dtype="float32")
     assert scorer.form.layout == "cross" and scorer.score("my invoice")["fields"]["team"]["calibration"] == "fit"

@@ -75,8 +75,7 @@ class EncoderNetwork:
     def log_probabilities(self, piece: Piece) -> Tensor:
         asked = [readout.statements for readout in piece.readouts]
         widest = max(map(len, asked))
-        with self._precision():
-            logits, places = self._compare(piece.readouts) if self.model.form.layout == "vectors" else self._read(piece)
+        logits, places = self._compare(piece.readouts) if self.model.form.layout == "vectors" else self._read(piece)
         # Two more places hold the logit of a choice with no statement, and that of padding.
         logits = torch.cat([logits, logits.new_tensor([0.0, ABSENT])])
         index = [[next(places) if one else -2 for one in own] + [-1] * (widest - len(own)) for own in asked]
@@ -88,14 +87,16 @@ class EncoderNetwork:
         distinct = {one: place for place, one in enumerate(dict.fromkeys(filter(None, chain(*fields.values()))))}
         columns = {key: [distinct[one] for one in own if one] for key, own in fields.items()}
         texts, rows = distinct_texts(readouts)
-        vectors = self.model.vectors([*((Passage(text, len(text)),) for text in texts), *distinct])
+        with self._precision():
+            vectors = self.model.vectors([*((Passage(text, len(text)),) for text in texts), *distinct])
         logits = self.model.similarity(*vectors.split([len(texts), len(distinct)]))
         pairs = zip(rows, readouts, strict=True)
         return logits.flatten(), (row * len(distinct) + at for row, one in pairs for at in columns[id(one.statements)])
 
     def _read(self, piece: Piece) -> tuple[Tensor, Iterator[int]]:
         pairs = [(readout.parts[0], passage) for readout in piece.readouts for passage in chain(*readout.statements)]
-        return self.model.entailment(pairs), iter(range(len(pairs)))
+        with self._precision():
+            return self.model.entailment(pairs), iter(range(len(pairs)))
 
     def _precision(self) -> AbstractContextManager[object]:
         return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self._narrow)

@@ -60,7 +60,7 @@ class Recipe:
     def settled(self, rows: int, width: int, form: PromptFormat) -> "Recipe":
         """Fill in the numbers for this many training rows, a model of this hidden size, and its kind."""
         batch_size = self.batch_size or min(max(rows // 64, 4), 64 if form.layout == "vectors" else 32)
-        usual_rows = 10_000 if form.layout == "vectors" else 2000  # for three epochs
+        usual_rows = 7000 if form.layout == "vectors" else 2000  # for three epochs
         epochs = self.epochs or self.schedule_epochs or min(max(round(3 * (usual_rows / rows) ** 0.3), 1), 8)
         # A step of Adam moves a layer's output in proportion to its width, and a small batch gives a noisier step.
         if form.is_encoder:

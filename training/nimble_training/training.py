@@ -12,7 +12,7 @@ import torch
 from accelerate import PartialState
 
 from nimble_backends.torch.load import find_device
-from nimble_core.backend import BackendOptions
+from nimble_core.backend import ENGINES, BackendOptions
 from nimble_core.calibration import Goals
 from nimble_core.calibration.scoring import fit_calibration
 from nimble_core.calibration.stored import write_calibration
@@ -61,8 +61,8 @@ def train(
     """
     if output is None:
         raise InputError("Name an output folder.")
-    if BackendOptions(backend).name == "mlx":
-        raise InputError("Training runs on the cpu and cuda backends. The result can be scored with mlx.")
+    if BackendOptions(backend).name.partition(":")[0] in ("mlx", *ENGINES):
+        raise InputError("Training runs on the cpu and cuda backends. The result can be scored with any.")
     settings = (read_recipe(recipe) if recipe else {}) | {k: v for k, v in settings.items() if v is not None}
     Recipe().updated(settings)
     Goals(max_error)

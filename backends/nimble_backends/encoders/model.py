@@ -44,8 +44,7 @@ class EncoderModel:
 
     def similarity(self, texts: Tensor, statements: Tensor) -> Tensor:
         """Return the logits [texts, statements] of vectors."""
-        with torch.autocast(self.device.type, enabled=False):
-            return (texts @ statements.T - self.form.neutral_cosine) * self.form.scale
+        return (texts @ statements.T - self.form.neutral_cosine) * self.form.scale
 
     def entailment(self, pairs: Sequence[tuple[Tokens, Passage]], on_pass: OnPass = int) -> Tensor:
         """Return the log-odds [N] that each text bears its passage out."""
@@ -94,6 +93,8 @@ class EncoderModel:
             inputs = self._padded(sequences, lengths)
             states = self.module(**inputs).last_hidden_state[inputs["attention_mask"].bool()]
         counts = [1] * len(pooled) if self.form.pooling == "cls" else pooled
+        if len(counts) == 1:
+            return states[: counts[0]].sum(0, keepdim=True, dtype=torch.float32)
         starts = accumulate(lengths, initial=0)
         rows = np.concatenate([np.arange(start, start + count) for start, count in zip(starts, counts, strict=False)])
         bags = (torch.as_tensor(part, device=self.device) for part in (rows, [*accumulate(counts[:-1], initial=0)]))

@@ -24,8 +24,8 @@ def _can_prepack(dtype: torch.dtype) -> bool:
 class Linear:
     """`x @ weight.T + bias`. On x86 the weight is reordered once into the layout that oneDNN's kernels read."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None = None, prepack: bool = True) -> None:
-        self.prepacked = prepack and weight.device.type == "cpu" and _can_prepack(weight.dtype)
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self.prepacked = weight.device.type == "cpu" and _can_prepack(weight.dtype)
         self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS) if self.prepacked else weight
         self.bias = bias
 
@@ -34,15 +34,26 @@ class Linear:
             return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
         return F.linear(x, self.weight, self.bias)
 
-    def gelu(self, x: Tensor) -> Tensor:
-        if self.prepacked:
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "gelu", [], "none")
-        return F.gelu(self(x))
 
-    def plus(self, x: Tensor, residual: Tensor) -> Tensor:
-        if self.prepacked:
-            return torch.ops.mkldnn._linear_pointwise.binary(x, residual, self.weight, self.bias, "add")
-        return self(x) + residual
+class EncoderLinear:
+    """The same with what follows it in an encoder. Unless it is `frozen`, it is differentiable.
+
+    In float32 it holds both layouts: oneDNN is faster on one short text, and MKL on a batch.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor, frozen: bool) -> None:
+        fixed = Linear(weight) if frozen else None
+        self.bias, self.packed = bias, fixed.weight if fixed and fixed.prepacked else None
+        self.plain = weight if self.packed is None or weight.dtype == torch.float32 else None
+
+    def __call__(self, x: Tensor, gelu: bool = False, plus: Tensor | None = None) -> Tensor:
+        if self.plain is not None and (self.packed is None or x.shape[0] >= _TYPICAL_ROWS):
+            y = F.linear(x, self.plain, self.bias)
+            return F.gelu(y) if gelu else y if plus is None else y + plus
+        product = torch.ops.mkldnn._linear_pointwise
+        if plus is not None:
+            return product.binary(x, plus, self.packed, self.bias, "add")
+        return product.default(x, self.packed, self.bias, "gelu" if gelu else "none", [], "none")
 
 
 class GatedLinear:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from nimble_core import ParallelScorer
+from nimble_core.backend import ENGINES
 from nimble_core.errors import InputError, ModelError, did_you_mean
 from nimble_evaluation.speed import machine
 from nimble_evaluation.speed.floor import Floor
@@ -55,6 +56,8 @@ def bench(
     replaces the built-in shapes by that one request, named `custom`. `on_progress` gets the steps done, the steps in
     all, and what starts now.
     """
+    if backend.partition(":")[0] in ENGINES:
+        raise InputError("The benchmark times engines in this process. Use the cpu, cuda or mlx backend.")
     own = _own_request(text, schema, shapes)
     names = ["custom"] if own else _known("shape", DEFAULT_SHAPES if shapes is None else shapes, SHAPES)
     if not names:

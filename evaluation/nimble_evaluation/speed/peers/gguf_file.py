@@ -1,5 +1,6 @@
-"""Write a safetensors checkpoint as a GGUF file with no vocabulary, one tensor at a time."""
+"""Write a safetensors checkpoint as a GGUF file, one tensor at a time."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,13 @@ from nimble_evaluation.speed.peers.protocol import LeftOut
 _FAMILIES = {"llama": gguf.MODEL_ARCH.LLAMA, "qwen2": gguf.MODEL_ARCH.QWEN2, "qwen3": gguf.MODEL_ARCH.QWEN3}
 
 
-def write_gguf(weights: Path, target: Path, dtype: str) -> None:
+def _no_vocabulary(writer: gguf.GGUFWriter) -> None:
+    writer.add_tokenizer_model("none")
+
+
+def write_gguf(
+    weights: Path, target: Path, dtype: str, add_vocabulary: Callable[[gguf.GGUFWriter], None] = _no_vocabulary
+) -> None:
     """Matrices are stored in `dtype`; vectors in float32, which llama.cpp requires."""
     config = AutoConfig.from_pretrained(weights)
     _check_supported(config)
@@ -27,6 +34,7 @@ def write_gguf(weights: Path, target: Path, dtype: str) -> None:
         writer = gguf.GGUFWriter(target, config.model_type)
         stack.callback(writer.close)
         _describe(writer, config)
+        add_vocabulary(writer)
 
         rope = _rope_divisors(config)
         if rope is not None:
@@ -89,7 +97,6 @@ def _describe(writer: gguf.GGUFWriter, config: Any) -> None:
     writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_vocab_size(config.vocab_size)
-    writer.add_tokenizer_model("none")
 
 
 def _head_size(config: Any) -> int:

@@ -14,9 +14,9 @@ NOUL = {"type": "noul", "instructions": "Is work blocked?"}
 
 
 @contextmanager
-def serving(models, cache_bytes=2**26, **settings):
+def serving(models, cache_bytes=2**26, options=EXACT, **settings):
     """Give a client, with its server as `.server`."""
-    server = Server(models, Settings(port=0, **settings), cache_bytes=cache_bytes, **EXACT)
+    server = Server(models, Settings(port=0, **settings), cache_bytes=cache_bytes, **options)
     thread = threading.Thread(target=server.run)
     thread.start()
     try:

@@ -1,0 +1,1 @@
+"""Backends that send token ids to an inference engine: vLLM, SGLang or llama.cpp."""
