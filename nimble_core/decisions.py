@@ -9,7 +9,7 @@ from nimble_core.codes import log_softmax
 from nimble_core.errors import ModelError
 from nimble_core.questions import Question
 
-_SURE_LEAD = 2.0  # how many times as likely as the next choice an answer must be
+_SURE_FROM = 2 / 3  # twice as likely as all the other choices together
 
 
 def decide(
@@ -39,10 +39,9 @@ def describe(question: Question, logits: list[float], scores: list[float], chose
         variance = math.fsum((int(key) - expected) ** 2 * score for key, score in zip(keys, scores, strict=True))
         answer |= {"expected": expected, "std": math.sqrt(variance)}
     if none := question.none:
-        rival = max((score for place, score in enumerate(scores) if place != chosen), default=0.0)
         answer |= {
             "none_label": none.key,
             "none_probability": scores[keys.index(none.key)],
-            "unsure": scores[chosen] < _SURE_LEAD * rival,
+            "unsure": scores[chosen] < _SURE_FROM,
         }
     return answer

@@ -27,8 +27,6 @@ def prompt_format(contract: Contract, layout: str | None, codes: str | None) -> 
         raise InputError("Learned codes come from `nimble train`, and this model has none. Use words or letters.")
     if form != own and form.layout == "nimble":
         raise InputError("The nimble layout is only for Bespoke's checkpoints. Use text-first or schema-first.")
-    if form != own and not contract.trained and (form.layout, form.codes) == ("text-first", "letters"):
-        return replace(form, orders=2)  # a stock model favours some letters, whatever they stand for
     return form
 
 

@@ -40,10 +40,11 @@ def write_output(scorer: ParallelScorer, schema: Schema | None, calibration: Cal
         if model.adapter is None and model.base_name != str(model.weights) and scorer.form.layout != "nimble":
             copy_files(model.folder, [SEEN_FILE], folder)  # the contract points to the weights on the hub
         else:
-            for file in (file for pattern in MODEL_FILES for file in model.folder.glob(pattern) if file.is_file()):
-                if file.name == CASCADE:
-                    continue
-                _share(file.resolve(), folder / file.name, link=file.suffix == ".safetensors" and not model.adapter)
+            files = (file for pattern in (*MODEL_FILES, "*_Pooling/*.json") for file in model.folder.glob(pattern))
+            for file in (file for file in files if file.is_file() and file.name != CASCADE):
+                copy = folder / file.relative_to(model.folder)
+                copy.parent.mkdir(exist_ok=True)
+                _share(file.resolve(), copy, link=file.suffix == ".safetensors" and not model.adapter)
         _write_contract(scorer, schema, folder)
         write_calibration(folder, calibration)
 

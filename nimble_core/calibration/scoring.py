@@ -86,7 +86,7 @@ def fit_model(
     for table in tables:
         few = len(np.unique(table.rows.units[table.rows.for_fit])) < FEWEST_UNITS
         given = Scaling(fallback.get(fallback_key(table.question), scorer.temperature)) if few else None
-        none = table.question.none and table.question.choices.index(table.question.none)
+        none = table.question.choices.index(table.question.none) if table.question.none else None
         fit = table.named(fit_question(table.rows, goals, scorer.temperature, seed, given, none))
         if table.question.tag and not few:
             own = table.rows.parts(seed)[0]

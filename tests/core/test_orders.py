@@ -54,8 +54,8 @@ def test_orders_are_averaged_in_one_pass(scorer_for, tiny):
     )
 
 
-def test_stock_letters_are_asked_in_two_orders(scorer_for, schema):
-    assert [one.field for one in scorer_for(codes="letters").prompts(TEXT, schema)] == [
+def test_under_letters_a_boolean_has_orders_too(scorer_for, schema):
+    assert [one.field for one in scorer_for(codes="letters", orders=2).prompts(TEXT, schema)] == [
         *["team"] * 2,
         *["urgent"] * 2,
         "anger",

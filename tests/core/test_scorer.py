@@ -28,7 +28,7 @@ def scores(result):
 @pytest.mark.parametrize("layout", ["text-first", "schema-first"])
 @pytest.mark.parametrize("codes", ["words", "letters"])
 def test_a_result_is_the_softmax_of_plain_transformers(scorer_for, tiny, schema, codes, layout):
-    scorer = scorer_for(codes=codes, layout=layout, temperature=2.0, orders=1)
+    scorer = scorer_for(codes=codes, layout=layout, temperature=2.0)
     prompts = scorer.prompts(TEXT, schema)
     want = plain_logits(load_plain(tiny("llama")), prompts)
     result = scorer.score(TEXT, schema)

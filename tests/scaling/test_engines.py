@@ -41,7 +41,7 @@ def engine(tiny):
 
 @pytest.mark.parametrize("name", ["vllm", "sglang"])
 def test_an_engine_gives_the_local_probabilities(engine, tiny, schema, shapes, name):
-    options, wide = {"codes": "letters", "orders": 1}, {"wide": {"type": "enum", "choices": list(map(str, range(200)))}}
+    options, wide = {"codes": "letters"}, {"wide": {"type": "enum", "choices": list(map(str, range(200)))}}
     remote = ParallelScorer(tiny("llama"), backend=f"{name}:{engine.url}/v1/")
     check_alike(remote, ParallelScorer(tiny("llama"), **EXACT), schema | shapes | NESTED, 1e-4)
     assert len(engine.ports) < engine.calls / 2 and remote.score("hello", schema)["backend"] == name

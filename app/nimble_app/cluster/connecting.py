@@ -34,7 +34,11 @@ def connected(address: str = LOCAL, **options: Any) -> Iterator[None]:
         "RAY_AUTH_TOKEN": secrets.token_hex(),
     }
     with _environment(quiet | private if address == LOCAL else quiet):
-        import ray
+        import ray.data
+
+        logging.getLogger("ray.data").setLevel(
+            logging.CRITICAL
+        )  # it logs each plan, and each error that it also raises
 
         try:
             with _start_options(address) as own:

@@ -14,6 +14,7 @@ from nimble_app.cluster.crew import plan_crew
 from nimble_core import InputError, NimbleError, ParallelScorer, errors
 from nimble_core.checkpoint import open_checkpoint
 from nimble_core.errors import first_line
+from nimble_core.extras import require
 from nimble_core.files import is_free, new_folder
 from nimble_core.schema import AnySchema, parse_schema, schema_of
 from nimble_core.tables.arrow import header, score_arrow
@@ -89,6 +90,7 @@ def score_parquet(
 
     Every node must reach both. A folder on a disk appears only when it is whole; one at a URI is filled in place.
     """
+    require("ray", "Scoring on Ray", "ray")
     import ray
 
     source, destination = (
