@@ -86,7 +86,7 @@ def test_a_folder_is_never_overwritten_and_a_changed_run_does_not_go_on(tiny, tm
         train(tiny("llama"), file, folder, **SETTINGS)
     with pytest.raises(InputError, match="learning_rate has changed"):
         train(output=folder, resume=True, backend="cpu", learning_rate=0.5)
-    with pytest.raises(InputError, match="model or the schema has changed"):
+    with pytest.raises(InputError, match="the schema or the policy has changed"):
         train(tiny("qwen2"), output=folder, resume=True, backend="cpu")
     write_csv(file, tickets(100, seed=1))
     with pytest.raises(InputError, match="the data has changed"):
