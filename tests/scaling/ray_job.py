@@ -17,24 +17,16 @@ schema, seen = json.loads((folder / "schema.json").read_text()), {}
 options = {"backend": "cpu", "dtype": "float32", "max_input_tokens": 400, "workers": 2}
 
 
-def descendants():
-    return psutil.Process().children(recursive=True)
-
-
 def kill_a_worker():
     while not list(folder.glob(".out.partial-*/model/*.parquet")):
         if done.wait(0.02):
             return
-    workers = [one for one in descendants() if one.status() != "zombie" and "_Worker" in " ".join(one.cmdline())]
-    seen["workers"], seen["files_at_kill"] = len(workers), len(list(folder.glob(".out.partial-*/model/*")))
-    seen["listening"] = [
-        (one.laddr.ip, process.name())
-        for process in descendants()
-        if process.status() != "zombie"
-        for one in process.net_connections()
-        if one.status == "LISTEN"
-    ]
+    ours = {one.pid for one in psutil.Process().children(recursive=True)}
+    running = (one for one in psutil.process_iter(["cmdline"]) if one.pid in ours)
+    workers = [one for one in running if "_Worker" in " ".join(one.info["cmdline"] or ())]
     workers[0].kill()
+    seen["workers"], seen["files_at_kill"] = len(workers), len(list(folder.glob(".out.partial-*/model/*")))
+    seen["listening"] = [one.laddr.ip for one in psutil.net_connections() if one.status == "LISTEN" and one.pid in ours]
 
 
 with connected(num_cpus=2):

@@ -60,7 +60,7 @@ def test_no_row_is_lost_or_doubled_when_a_worker_is_killed(job, tiny):
 def test_a_workers_error_is_plain_and_the_cluster_is_private(job):
     folder, seen = job
     assert seen["error"].startswith("Learned codes come from") and not (folder / "bad").exists()
-    assert seen["listening"] and not [one for one in seen["listening"] if not one[0].endswith(("127.0.0.1", "::1"))]
+    assert seen["listening"] and not [one for one in seen["listening"] if not one.endswith(("127.0.0.1", "::1"))]
 
 
 @needs_ray

@@ -156,7 +156,7 @@ def test_bespokes_recipe_on_qwen35(tiny, tmp_path, schema):
     )
     own = scorer(tmp_path / "run")
     assert own.max_input_tokens == 2048
-    assert list(own.score("My parcel")["fields"]["team"]["code_to_choice"]) == ["A", "B", "C"]
+    assert own.score("My parcel")["fields"]["team"]["code_to_choice"] == {"A": "tech", "B": "shipping", "C": "billing"}
     tensors = load_file(tmp_path / "run" / "adapter_model.safetensors")
     assert all(len(w) == 16 if "lora_A" in name else w.abs().max() > 0 for name, w in tensors.items())
 

@@ -86,7 +86,7 @@ def shuffle_choices(example: Example, rng: random.Random) -> Example:
         choices = list(question.choices)
         if question.kind in ("enum", "boolean"):
             rng.shuffle(choices)
-        questions.append(replace(question, choices=tuple(choices), shuffled=True))
+        questions.append(replace(question, choices=tuple(choices), shuffled=question.kind == "enum"))
         if label := labels.get(question.name):
             labels[question.name] = label.moved(question, questions[-1])
     return replace(example, questions=tuple(questions), labels=labels)
