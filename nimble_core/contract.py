@@ -15,13 +15,13 @@ from nimble_core.wording import Wording
 CONTRACT = "schema_config.json"
 FORMAT_VERSION = 2
 
+_FORM_KEYS = {"orders": int, "policy": str, "pooling": str} | dict.fromkeys(
+    ("text_share", "scale", "neutral_cosine"), int | float
+)
 _KEYS = (
     *("format_version", "base_model", "base_revision", "layout", "codes", "wording"),
     *("max_input_tokens", "schema", "learned_tokens", "trained", "pointer"),
-    *("sort_choices", "orders", "text_share", "policy", "pooling", "scale", "neutral_cosine"),
-)
-_FORM_KEYS = {"orders": int, "policy": str, "pooling": str} | dict.fromkeys(
-    ("text_share", "scale", "neutral_cosine"), int | float
+    *("sort_choices", *_FORM_KEYS),
 )
 _VERSION_1 = {"sort_choices": False, "text_share": 0}  # what that version implies
 

@@ -1,6 +1,7 @@
 """The errors that bad input raises. Each message is one line: the cause, then the fix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -18,6 +19,14 @@ class InputError(NimbleError):
 
 class ModelError(NimbleError):
     """The model cannot be found, loaded or scored exactly."""
+
+
+@contextmanager
+def in_field(name: object) -> Iterator[None]:
+    try:
+        yield
+    except SchemaError as error:
+        raise SchemaError(f"Field {name!r}: {error}") from None
 
 
 def did_you_mean(word: object, known: Iterable[str], cutoff: float = 0.6) -> str:

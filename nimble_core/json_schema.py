@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nimble_core.errors import SchemaError, first_line
+from nimble_core.errors import SchemaError, first_line, in_field
 from nimble_core.questions import value_key
 
 Spec = Mapping[str, Any]
@@ -26,10 +26,8 @@ def native_schema(schema: object) -> object:
         return schema
     native = {}
     for name, spec in properties.items():
-        try:
+        with in_field(name):
             native[name] = _field(spec, schema)
-        except SchemaError as error:
-            raise SchemaError(f"Field {name!r}: {error}") from None
     return native
 
 

@@ -61,7 +61,7 @@ class PromptFormat:
                 )
         if type(self.orders) is not int or not 1 <= self.orders <= MAX_ORDERS:
             raise InputError(f"orders must be a whole number from 1 to {MAX_ORDERS}, not {self.orders!r}.")
-        if self.orders > 1 and self.layout != "text-first" and not self.is_encoder and self.codes != "learned":
+        if self.orders > 1 and not self.asks_fields_apart:
             raise InputError(f"orders needs the text-first layout, and this is {self.layout}. Leave orders out.")
         if not isinstance(self.policy, str):
             raise InputError(f"The policy must be a string, not {type(self.policy).__name__}.")

@@ -13,6 +13,7 @@ from nimble_core.tokenizer import Tokenizer
 from nimble_core.tree import Readout
 
 TOLERANCE = 0.05
+PROBES_A_TEXT = 2  # of its readouts, where probes are stored
 
 _TEXTS = (
     "I was charged twice for one order. Please refund the second payment.",

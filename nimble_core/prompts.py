@@ -14,6 +14,7 @@ from nimble_core.compiled import Body, Compiled
 from nimble_core.errors import ModelError, SchemaError
 from nimble_core.layouts import PromptFormat, ask, choice_words, presentations, reply_around, write_script
 from nimble_core.learned import LearnedField, find_learned
+from nimble_core.parts import short_digest
 from nimble_core.questions import Question
 from nimble_core.tokenizer import AFTER_WORD, Tokenizer
 from nimble_core.tree import Readout, Tokens
@@ -115,7 +116,7 @@ class CompiledSchema(Compiled):
             codes = sorted(zip((choice.key for choice in field.question.choices), field.code_tokens(), strict=True))
             paths, others = [fork.path for fork in field.forks], (other.ending for other in field.others)
             own = (shared, field.question.kind, field.ending, paths, codes, *others)
-            digests.append(hashlib.sha256(ascii(own).encode()).hexdigest()[:16])
+            digests.append(short_digest(own))
         return digests
 
     def cost(self, body: Body) -> int:

@@ -3,14 +3,13 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
 
 from nimble_core.dependencies import parents_first, with_allowed
-from nimble_core.errors import SchemaError, did_you_mean
+from nimble_core.errors import SchemaError, did_you_mean, in_field
 from nimble_core.json_schema import native_schema
 from nimble_core.questions import NONE_KEY, Choice, Question, Value, value_key
 from nimble_core.texts import broken_character
@@ -71,22 +70,14 @@ def parse_schema(schema: object) -> tuple[Question, ...]:
         raise SchemaError(f"The schema has {len(schema)} fields; the limit is {MAX_FIELDS}. Split it.")
     questions = {}
     for name, spec in schema.items():
-        with _in_field(name):
+        with in_field(name):
             questions[name] = _question(_words(name, "the name"), spec)
     if any(question.parent for question in questions.values()):
         for name in parents_first({name: question.parent for name, question in questions.items()}):
             if parent := questions[name].parent:
-                with _in_field(name):
+                with in_field(name):
                     questions[name] = with_allowed(questions[name], questions[parent], schema[name].get("allowed"))
     return tuple(questions.values())
-
-
-@contextmanager
-def _in_field(name: object) -> Iterator[None]:
-    try:
-        yield
-    except SchemaError as error:
-        raise SchemaError(f"Field {name!r}: {error}") from None
 
 
 def schema_of(questions: Iterable[Question]) -> dict[str, Any]:

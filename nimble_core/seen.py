@@ -32,7 +32,13 @@ def write_seen(folder: Path, seen: Seen) -> None:
     write_json(folder / SEEN_FILE, {"format_version": FORMAT_VERSION, **packed})
 
 
-def read_seen(folder: Path) -> Seen:
+def read_seen(*folders: Path) -> Seen:
+    """Return the texts that made any of these models."""
+    each = list(map(_read_one, folders))
+    return Seen(set().union(*(one.training for one in each)), set().union(*(one.validation for one in each)))
+
+
+def _read_one(folder: Path) -> Seen:
     file = folder / SEEN_FILE
     if not file.exists():
         return Seen(set(), set())

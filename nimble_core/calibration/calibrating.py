@@ -16,7 +16,7 @@ from nimble_core.errors import InputError
 from nimble_core.labelled import Data, read_labelled
 from nimble_core.schema import AnySchema, parse_schema, schema_of
 from nimble_core.scorer import ParallelScorer
-from nimble_core.seen import Seen, read_seen
+from nimble_core.seen import read_seen
 
 
 def calibrate(
@@ -59,7 +59,7 @@ def calibrate(
     schemas = set({id(row.questions): row.questions for row in examples}.values())
     own = schema_of(schemas.pop()) if len(schemas) == 1 else stored
     if len(chain) > 1:
-        seen = Seen(*(set().union(*part) for part in zip(*(read_seen(one.folder) for one in checkpoints), strict=True)))
+        seen = read_seen(*(one.folder for one in checkpoints))
         models = [(name, checkpoint.name) for name, checkpoint in chain]
         return fit_chain(models, split_rows(examples, seen, seed), own, goals, seed, target, on_progress, options)
     scorer = ParallelScorer(checkpoints[0].name, calibrated=False, **options)

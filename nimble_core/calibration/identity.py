@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from nimble_core.calibration.stored import Calibration, Probe
 from nimble_core.checkpoint import ADAPTER_WEIGHTS, Checkpoint
-from nimble_core.probes import TOLERANCE, largest_gap, probe, probe_readouts
+from nimble_core.probes import PROBES_A_TEXT, TOLERANCE, largest_gap, probe, probe_readouts
 from nimble_core.scorer import ParallelScorer
 from nimble_core.tree import Passage, Readout
 
 _BLOCK_BYTES, _BLOCKS = 2**14, 2**11
-_PROBES_A_TEXT = 2
 
 
 def weights_digest(checkpoint: Checkpoint) -> str:
@@ -31,7 +30,7 @@ def make_probes(scorer: ParallelScorer) -> tuple[Probe, ...]:
     schema = scorer.checkpoint.contract.schema if scorer.form.layout == "schema-first" else None
     by_text = probe_readouts(scorer.tokenizer, scorer.form, schema, scorer.checkpoint.window or scorer.max_input_tokens)
     # Joined, as they will be when they are checked: in bfloat16 even the cuts of the tree can show.
-    readouts = [replace(one, parts=(one.tokens,), reusable=0) for own in by_text for one in own[:_PROBES_A_TEXT]]
+    readouts = [replace(one, parts=(one.tokens,), reusable=0) for own in by_text for one in own[:PROBES_A_TEXT]]
     return tuple(
         Probe(token_ids=one.tokens, candidate_ids=one.candidates, statements=one.statements, probabilities=tuple(found))
         for one, found in zip(readouts, probe(scorer.backend, readouts), strict=True)

@@ -10,7 +10,7 @@ import torch
 from cachetools import LRUCache
 from torch import Tensor
 
-from nimble_backends.encoders.model import EncoderModel, OnPass
+from nimble_backends.encoders.model import EncoderModel
 from nimble_core.backend import Between, Reading
 from nimble_core.tree import Passage, Readout, Statement, Tokens
 
@@ -87,7 +87,7 @@ class VectorBackend(_Backend):
             self._vectors.clear()
             self._fields.clear()
 
-    def _prepare(self, asked: list[Statements], cache: bool, on_pass: OnPass) -> tuple[list["_Field"], int]:
+    def _prepare(self, asked: list[Statements], cache: bool, on_pass: Between) -> tuple[list["_Field"], int]:
         """Return the fields, and the tokens that were computed for them."""
         kept, kept_fields = (self._vectors, self._fields) if cache else ({}, {})
         fields = [kept_fields.get(id(statements), _ABSENT)[0] for statements in asked]

@@ -12,12 +12,11 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
 
 from nimble_backends.encoders.bert import PackedBert, is_packable
+from nimble_core.backend import Between
 from nimble_core.checkpoint import Checkpoint
 from nimble_core.errors import ModelError, first_line
 from nimble_core.layouts import PromptFormat
 from nimble_core.tree import Passage, Statement, Tokens
-
-OnPass = Callable[[int], object]  # is given the tokens that are left
 
 _PASS_TOKENS = {"cpu": 1024, "cuda": 32_768}
 
@@ -34,7 +33,7 @@ class EncoderModel:
         self._packed = PackedBert(self.module.base_model, frozen) if is_packable(config) else None
         self._pass_tokens = _PASS_TOKENS[device.type] if frozen else 8 * _PASS_TOKENS[device.type]
 
-    def vectors(self, statements: Sequence[Statement], on_pass: OnPass = int) -> Tensor:
+    def vectors(self, statements: Sequence[Statement], on_pass: Between = int) -> Tensor:
         """Return unit vectors [N, D] in float32. A statement of several passages is pooled over them all."""
         passages = list(chain(*statements))
         sums = self._in_passes([one.tokens for one in passages], [one.pooled for one in passages], self._pool, on_pass)
@@ -46,7 +45,7 @@ class EncoderModel:
         """Return the logits [texts, statements] of vectors."""
         return (texts @ statements.T - self.form.neutral_cosine) * self.form.scale
 
-    def entailment(self, pairs: Sequence[tuple[Tokens, Passage]], on_pass: OnPass = int) -> Tensor:
+    def entailment(self, pairs: Sequence[tuple[Tokens, Passage]], on_pass: Between = int) -> Tensor:
         """Return the log-odds [N] that each text bears its passage out."""
         joined, firsts = [text + passage.tokens for text, passage in pairs], [len(text) for text, _ in pairs]
         logits = self._in_passes(joined, firsts, self._classify, on_pass)
@@ -60,7 +59,7 @@ class EncoderModel:
         sequences: list[Tokens],
         counts: list[int],
         compute: Callable[[list[Tokens], list[int]], Tensor],
-        on_pass: OnPass,
+        on_pass: Between,
     ) -> Tensor:
         """Run sequences of about one length together, and return their rows in the order given."""
         if len(sequences) == 1:

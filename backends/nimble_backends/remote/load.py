@@ -15,13 +15,12 @@ from nimble_core.calibration.stored import read_calibration
 from nimble_core.checkpoint import ADAPTER_CONFIG, CALIBRATION, Checkpoint
 from nimble_core.errors import InputError, ModelError, NimbleError
 from nimble_core.files import read_json, write_json
-from nimble_core.probes import TOLERANCE, largest_gap, probe, probe_readouts
+from nimble_core.probes import PROBES_A_TEXT, TOLERANCE, largest_gap, probe, probe_readouts
 from nimble_core.settings import token_limit
 from nimble_core.tokenizer import Tokenizer
 from nimble_core.tree import Readout
 
 _SAMPLE = "My parcel never came. Please refund order 4815, café naïve 发票"
-_PROBES_A_TEXT = 2
 
 
 def load(checkpoint: Checkpoint, options: BackendOptions) -> Backend:
@@ -52,7 +51,7 @@ def _probes(checkpoint: Checkpoint, tokenizer: Tokenizer) -> tuple[list[Readout]
     ).weights == weights:
         return list(map(probe_readout, stored.probes)), [list(one.probabilities) for one in stored.probes]
     by_text = probe_readouts(tokenizer, contract.form, contract.schema, token_limit(checkpoint, None))
-    readouts = list(chain(*(own[:_PROBES_A_TEXT] for own in by_text)))
+    readouts = list(chain(*(own[:PROBES_A_TEXT] for own in by_text)))
     adapter = checkpoint.adapter and read_json(checkpoint.adapter / ADAPTER_CONFIG)
     key = ascii((weights, checkpoint.config, adapter, [(one.tokens, one.candidates) for one in readouts]))
     file = user_cache_path("nimble") / f"probes-{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"

@@ -144,10 +144,10 @@ def _lone_seconds(scorer: ParallelScorer, examples: list[Example]) -> list[float
 
 
 def _seen_warnings(scorer: ParallelScorer, examples: list[Example]) -> list[str]:
-    stages = [read_seen(stage.checkpoint.folder) for stage in (scorer, *scorer.later)]
+    seen = read_seen(*(stage.checkpoint.folder for stage in (scorer, *scorer.later)))
     used = {
-        "were in the model's training data": set().union(*(seen.training for seen in stages)),
-        "were used to validate or calibrate the model": set().union(*(seen.validation for seen in stages))
+        "were in the model's training data": seen.training,
+        "were used to validate or calibrate the model": seen.validation
         | unpack_digests(scorer.calibration.stored.texts if scorer.calibration else ""),
     }
     digests = [text_digest(example.text) for example in examples]
